@@ -1,0 +1,106 @@
+# The only build system. All output goes under $(BUILD); local settings go in config.mk.
+#   make deps        install what the build and the tests need (Debian, Ubuntu)
+#   make             the programs, in build/bin
+#   make check       the tests; TESTS=test/lit/clone.test runs some. SANITIZE=1 builds them with ASan and UBSan
+#   make demo        train LeNet on Fashion-MNIST, on 4 devices x 2 shards
+#   make lint        clang-format, clang-tidy, ruff and mypy; `make format` mends the layout
+-include config.mk
+
+BUILD ?= build$(if $(SANITIZE),/sanitize)
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= $(CFLAGS)
+PYTHON ?= /usr/bin/python3
+JOBS := $(shell nproc)
+MAKEFLAGS += -j$(JOBS) --no-builtin-rules
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+INCLUDES := -I. -isystem $(BUILD)/gen -D_GNU_SOURCE
+COMMON := $(INCLUDES) $(WARNINGS) $(SANITIZERS) -fPIC -pthread -MMD -MP $(CPPFLAGS)
+C_FLAGS := -std=c11 -Wmissing-prototypes -fopenmp -fno-math-errno -fno-trapping-math $(COMMON) $(CFLAGS)
+CXX_FLAGS := -std=c++17 $(COMMON) $(CXXFLAGS)
+LINK = $(CXX) $(SANITIZERS) -pthread -Wl,--as-needed $(LDFLAGS)
+
+sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*.cc)))
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(call sources,$(1))))
+
+# One archive a layer. A program names the layers that it may use, so a call against the grain does not link.
+PROTOS := $(wildcard proto/*.proto)
+GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h) $(BUILD)/gen/proto/descriptors.inc
+$(BUILD)/lib/base.a: $(call objects,support formats) $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
+$(BUILD)/lib/compiler.a: $(call objects,passes compiler compiler/caffe compiler/caffe2)
+$(BUILD)/lib/runtime.a: $(call objects,runtime runtime/comm runtime/cpu runtime/data runtime/kernels)
+$(BUILD)/lib/report.a: $(call objects,tools/report)
+$(BUILD)/lib/testing.a: $(call objects,test/support)
+layers = $(1:%=$(BUILD)/lib/%.a) $(BUILD)/lib/base.a
+
+BASE_LIBS := -lprotobuf-c -lprotobuf -llmdb -lleveldb -lturbojpeg -lpng -lz -ljansson -lxxhash -lunistring -lm
+RUNTIME_LIBS := -ldnnl -lgloo -lhiredis -fopenmp -ldl
+
+PROGRAMS := $(addprefix $(BUILD)/bin/dpt-,compile data inspect run)
+.PHONY: all check clean demo deps format lint
+all: $(PROGRAMS)
+
+$(BUILD)/bin/dpt-compile: $(call objects,tools/compile) $(call layers,report compiler)
+$(BUILD)/bin/dpt-inspect: $(call objects,tools/inspect) $(call layers,report compiler)
+$(BUILD)/bin/dpt-data: $(call objects,tools/data) $(call layers)
+$(BUILD)/bin/dpt-run: $(call objects,tools/run) $(call layers,runtime)
+$(BUILD)/bin/dpt-run: LIBS := $(RUNTIME_LIBS)
+$(PROGRAMS):
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LIBS) $(BASE_LIBS) $(LDLIBS)
+
+$(BUILD)/lib/%.a:
+	@mkdir -p $(@D)
+	@rm -f $@
+	@$(AR) qcsT $@ $^
+
+$(BUILD)/obj/%.o: %.c | $(GENERATED)
+	@mkdir -p $(@D)
+	@echo CC $<
+	@$(CC) $(C_FLAGS) -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.cc | $(GENERATED)
+	@mkdir -p $(@D)
+	@echo CXX $<
+	@$(CXX) $(CXX_FLAGS) -c -o $@ $<
+
+$(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED)
+	@mkdir -p $(@D)
+	@$(CC) $(C_FLAGS) -c -o $@ $<
+
+# `make deps demo` must install before it compiles, and all compiling waits for these two rules.
+INSTALL_FIRST := $(filter deps,$(MAKECMDGOALS))
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto | $(INSTALL_FIRST)
+	@mkdir -p $(@D)
+	@protoc --c_out=$(BUILD)/gen $<
+
+$(BUILD)/gen/proto/descriptors.inc: $(PROTOS) | $(INSTALL_FIRST)
+	@mkdir -p $(@D)
+	@protoc --descriptor_set_out=$@.pb $^
+	@od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
+
+# -MMD leaves out system headers, which is what the generated ones are taken for.
+OBJECTS := $(wildcard $(BUILD)/obj/*/*.o $(BUILD)/obj/*/*/*.o)
+$(OBJECTS): $(GENERATED)
+-include $(OBJECTS:.o=.d)
+
+deps:
+	@tools/install-deps
+
+TESTS ?= test
+TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard test/runtime/*.c))
+$(BUILD)/test/%: $(BUILD)/obj/test/%.o $(call layers,testing report compiler runtime)
+	@mkdir -p $(@D)
+	@$(LINK) -o $@ $^ $(RUNTIME_LIBS) $(BASE_LIBS) $(LDLIBS)
+
+LLVM = $(patsubst %/bin/FileCheck,%,$(lastword $(wildcard /usr/lib/llvm-*/bin/FileCheck)))
+check: all $(TEST_PROGRAMS)
+	$(PYTHON) -B $(LLVM)/build/utils/lit/lit.py -sv --timeout 300 -Dbuild=$(abspath $(BUILD)) -Dllvm=$(LLVM) $(TESTS)
+
+clean:
+	rm -rf $(BUILD)
+
+include $(wildcard tools/make/*.mk)

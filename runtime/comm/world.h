@@ -1,0 +1,55 @@
+/* The shards of a job, and collectives on host memory between them. Every shard makes the same calls in the same
+ * order, from one thread at a time. No call waits for ever on a dead peer, and the error names that shard. With one
+ * shard, there is no network and every collective is trivial. */
+#ifndef DPT_RUNTIME_COMM_WORLD_H
+#define DPT_RUNTIME_COMM_WORLD_H
+
+#include "support/flags.h"
+#include "support/shape.h"
+
+typedef struct dpt_world_options {
+    int64_t shard_id; /* -1: from the launcher's environment, if there is one */
+    const char *run_id;
+    const char *file_store_path;
+    const char *redis_host;
+    int64_t redis_port;
+    const char *interface;
+    const char *transport;
+    double timeout_seconds;
+} dpt_world_options;
+
+/* Sets the defaults, and gives the flags that change them. The table lives in ARENA. */
+dpt_flags dpt_world_flags(dpt_arena *arena, dpt_world_options *options);
+/* Fills in what Open MPI, Slurm or torchrun say, and checks the options against the plan's SHARDS. Afterwards
+ * `shard_id` is -1 only if there are several shards and nothing has started them. */
+DPT_MUST_USE dpt_status dpt_world_resolve(dpt_arena *arena, dpt_world_options *options, int64_t shards);
+
+/* Something that all shards must agree on. */
+typedef struct dpt_fact {
+    const char *name, *value;
+} dpt_fact;
+
+typedef struct dpt_world dpt_world;
+
+/* Waits for all the shards, and fails on each of them if any fact differs. */
+DPT_MUST_USE dpt_status dpt_world_join(const dpt_world_options *options, int64_t shards, const dpt_fact *facts,
+                                       size_t fact_count, dpt_world **out_world);
+/* Tells the others why this shard gives up, so that they can stop at once and say so. Callable from any thread. */
+void dpt_world_fail(dpt_world *world, const dpt_failure *failure);
+/* DPT_OK while no peer is known to be lost. For waits outside this module; callable from any thread. */
+DPT_MUST_USE dpt_status dpt_world_check(dpt_world *world);
+/* Accepts NULL. */
+void dpt_world_leave(dpt_world *world);
+
+int64_t dpt_world_rank(const dpt_world *world);
+int64_t dpt_world_size(const dpt_world *world);
+
+/* Sums floats or doubles in place; every shard gets the same bits. */
+DPT_MUST_USE dpt_status dpt_world_allreduce(dpt_world *world, void *data, size_t count, dpt_type type);
+/* From shard 0. */
+DPT_MUST_USE dpt_status dpt_world_broadcast(dpt_world *world, void *data, size_t size_bytes);
+/* DATA has a part of PART_BYTES for each shard, in order. Each fills its own, and gets the rest. */
+DPT_MUST_USE dpt_status dpt_world_allgather(dpt_world *world, void *data, size_t part_bytes);
+DPT_MUST_USE dpt_status dpt_world_barrier(dpt_world *world);
+
+#endif

@@ -1,0 +1,137 @@
+#include "support/file.h"
+
+#include "support/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+dpt_status dpt_file_map(const char *path, dpt_bytes *out_bytes)
+{
+    *out_bytes = (dpt_bytes){(const uint8_t *)"", 0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return dpt_system_error(path, "open");
+    dpt_status status = DPT_OK;
+    struct stat info;
+    if (fstat(fd, &info) != 0) {
+        status = dpt_system_error(path, "read");
+    } else if (!S_ISREG(info.st_mode)) {
+        status = DPT_AT(dpt_error("expected a file, found a %s", S_ISDIR(info.st_mode) ? "folder" : "pipe or device"),
+                        "%s", path);
+    } else if (info.st_size > 0) {
+        void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+        if (data == MAP_FAILED)
+            status = dpt_system_error(path, "map");
+        else
+            *out_bytes = (dpt_bytes){data, (size_t)info.st_size};
+    }
+    close(fd);
+    return status;
+}
+
+void dpt_file_unmap(dpt_bytes *bytes)
+{
+    if (bytes->size)
+        munmap((void *)bytes->data, bytes->size);
+    *bytes = (dpt_bytes){0};
+}
+
+bool dpt_file_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+dpt_status dpt_file_make_folder(const char *path)
+{
+    char *prefix = dpt_format("%s/", path);
+    dpt_status status = DPT_OK;
+    for (char *slash = prefix; !status && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+            status = dpt_system_error(prefix, "create the folder");
+        *slash = '/';
+    }
+    free(prefix);
+    return status;
+}
+
+static bool is_stream(const char *path)
+{
+    struct stat info;
+    return dpt_equal(path, "-") || (stat(path, &info) == 0 && !S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode));
+}
+
+static void release(dpt_writer *writer)
+{
+    free(writer->path);
+    free(writer->temporary_path);
+    *writer = (dpt_writer){0};
+}
+
+dpt_status dpt_writer_open(const char *path, dpt_writer *out_writer)
+{
+    *out_writer = (dpt_writer){0};
+    struct stat info;
+    if (is_stream(path)) {
+        out_writer->path = dpt_format("%s", path);
+        out_writer->stream = dpt_equal(path, "-") ? stdout : fopen(path, "we");
+    } else if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
+        errno = EISDIR;
+    } else {
+        char *target = realpath(path, NULL);
+        out_writer->path = target ? target : dpt_format("%s", path);
+        out_writer->temporary_path = dpt_format("%s.%ld.partial", out_writer->path, (long)getpid());
+        unlink(out_writer->temporary_path);
+        out_writer->stream = fopen(out_writer->temporary_path, "wxe");
+    }
+    if (out_writer->stream)
+        return DPT_OK;
+    dpt_status status = dpt_system_error(path, "write");
+    release(out_writer);
+    return status;
+}
+
+/* A rename lasts through a power cut only once its folder is synced. Some file systems cannot, so this is no error. */
+static void sync_folder_of(const char *path)
+{
+    char *copy = dpt_format("%s", path);
+    int fd = open(dirname(copy), O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    free(copy);
+}
+
+dpt_status dpt_writer_close(dpt_writer *writer, dpt_status status)
+{
+    const char *temporary = writer->temporary_path;
+    if (!status &&
+        (fflush(writer->stream) != 0 || ferror(writer->stream) || (temporary && fsync(fileno(writer->stream)) != 0)))
+        status = dpt_system_error(writer->path, "write");
+    if (writer->stream != stdout && fclose(writer->stream) != 0 && !status)
+        status = dpt_system_error(writer->path, "write");
+    if (temporary && !status && rename(temporary, writer->path) != 0)
+        status = dpt_system_error(writer->path, "replace");
+    if (temporary && status)
+        unlink(temporary);
+    else if (temporary)
+        sync_folder_of(writer->path);
+    release(writer);
+    return status;
+}
+
+dpt_status dpt_writer_check(const char *path)
+{
+    if (is_stream(path))
+        return DPT_OK;
+    dpt_writer writer;
+    DPT_TRY(dpt_writer_open(path, &writer));
+    dpt_status_free(dpt_writer_close(&writer, dpt_error("only a trial")));
+    return DPT_OK;
+}

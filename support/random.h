@@ -1,0 +1,37 @@
+/* Randomness as a function: the same key and index give the same bits on any device, in any order. A key is built up
+ * from the seed and whatever tells one use from another (the op, the iteration). GPU code includes this too. */
+#ifndef DPT_SUPPORT_RANDOM_H
+#define DPT_SUPPORT_RANDOM_H
+
+#include <math.h>
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define DPT_PORTABLE static __host__ __device__ __forceinline__
+#else
+#define DPT_PORTABLE static inline __attribute__((always_inline))
+#endif
+
+/* SplitMix64's output at position INDEX of the sequence that KEY starts. Also derives one key from another. */
+DPT_PORTABLE uint64_t dpt_random_bits(uint64_t key, uint64_t index)
+{
+    uint64_t z = key + (index + 1) * 0x9e3779b97f4a7c15U;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
+    return z ^ (z >> 31);
+}
+
+/* In [0, 1). */
+DPT_PORTABLE float dpt_random_uniform(uint64_t key, uint64_t index)
+{
+    return (float)(int32_t)(dpt_random_bits(key, index) >> 40) * (1.0F / 16777216.0F);
+}
+
+/* Mean 0, deviation 1, by Box and Muller's method. */
+DPT_PORTABLE float dpt_random_normal(uint64_t key, uint64_t index)
+{
+    float radius = sqrtf(-2 * logf(1 - dpt_random_uniform(key, 2 * index)));
+    return radius * cosf(6.28318530718F * dpt_random_uniform(key, 2 * index + 1));
+}
+
+#endif

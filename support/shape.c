@@ -1,0 +1,69 @@
+#include "support/shape.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const struct {
+    const char *name;
+    size_t size_bytes;
+} types[DPT_TYPE_COUNT] = {
+    [DPT_HANDLE] = {"handle", 0}, [DPT_FLOAT] = {"float", 4}, [DPT_INT32] = {"int32", 4},
+    [DPT_INT64] = {"int64", 8},   [DPT_UINT8] = {"uint8", 1}, [DPT_DOUBLE] = {"double", 8},
+};
+
+size_t dpt_type_size(dpt_type type)
+{
+    return types[type].size_bytes;
+}
+
+const char *dpt_type_name(dpt_type type)
+{
+    return types[type].name;
+}
+
+dpt_status dpt_shape_make(const int64_t *dims, size_t rank, dpt_shape *out_shape)
+{
+    if (rank > DPT_MAX_RANK)
+        return dpt_error("expected at most %d dimensions, found %zu", DPT_MAX_RANK, rank);
+    dpt_shape shape = {.rank = (int)rank};
+    int64_t count = 1;
+    for (size_t i = 0; i < rank; i++) {
+        if (dims[i] < 1)
+            return dpt_error("expected dimensions of at least 1, found %" PRId64, dims[i]);
+        if (__builtin_mul_overflow(count, dims[i], &count) || count > DPT_MAX_ELEMENTS)
+            return dpt_error("a tensor may hold at most 2^40 elements");
+        shape.dims[i] = dims[i];
+    }
+    *out_shape = shape;
+    return DPT_OK;
+}
+
+int64_t dpt_shape_span(const dpt_shape *shape, int begin, int end)
+{
+    int64_t count = 1;
+    for (int i = begin; i < end; i++)
+        count *= shape->dims[i];
+    return count;
+}
+
+int64_t dpt_shape_count(const dpt_shape *shape)
+{
+    return dpt_shape_span(shape, 0, shape->rank);
+}
+
+bool dpt_shape_equal(const dpt_shape *a, const dpt_shape *b)
+{
+    bool equal = a->rank == b->rank;
+    for (int i = 0; equal && i < a->rank; i++)
+        equal = a->dims[i] == b->dims[i];
+    return equal;
+}
+
+dpt_text dpt_shape_text(const dpt_shape *shape)
+{
+    dpt_text out;
+    snprintf(out.text, sizeof out.text, "%s", shape->rank ? "?" : "scalar");
+    for (int i = 0, at = 0; i < shape->rank; i++)
+        at += snprintf(out.text + at, sizeof out.text - (size_t)at, "%s%" PRId64, i ? "x" : "", shape->dims[i]);
+    return out;
+}

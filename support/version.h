@@ -1,0 +1,6 @@
+#ifndef DPT_SUPPORT_VERSION_H
+#define DPT_SUPPORT_VERSION_H
+
+#define DPT_VERSION "0.1.0"
+
+#endif

@@ -1,0 +1,27 @@
+"""lit runs every test: FileCheck scripts (.test), C programs (.c) and Python scripts (.py), each by its RUN lines."""
+
+import os
+import sys
+
+import lit.formats
+
+config = globals()["config"]
+params = globals()["lit_config"].params
+build, here = params["build"], os.path.dirname(__file__)
+
+config.name = "dpt"
+config.test_format = lit.formats.ShTest(execute_external=True)
+config.suffixes = [".test", ".c", ".py"]
+config.excludes = ["lit.cfg.py", "Inputs", "support"]
+config.test_source_root = here
+config.test_exec_root = os.path.join(build, "test/output")
+config.environment["PATH"] = os.pathsep.join([f"{build}/bin", f"{params['llvm']}/bin", os.environ["PATH"]])
+config.environment["PYTHONPATH"] = os.path.join(here, "support")
+config.substitutions += [
+    ("%python", f"{sys.executable} -B"),
+    ("%build", build),
+    ("%root", os.path.dirname(here)),
+    # A refusal is exit 1, and bad usage exit 2; FileCheck's `not` would take either.
+    ("%refused", f"{here}/support/exits 1"),
+    ("%misused", f"{here}/support/exits 2"),
+]

@@ -1,0 +1,23 @@
+# Each file has its own clang-tidy stamp, so that a second `make lint` checks only what changed.
+tracked = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1) 2>/dev/null))
+FORMATTED := $(call tracked,'*.c' '*.cc' '*.cu' '*.h')
+TIDIED := $(filter %.c %.cc,$(FORMATTED))
+TYPED := $(filter-out test/%,$(call tracked,'*.py'))
+RUFF ?= ruff
+
+lint: $(TIDIED:%=$(BUILD)/tidy/%.ok)
+	@clang-format --dry-run -Werror $(FORMATTED)
+	$(RUFF) check -q .
+	$(RUFF) format -q --check .
+	$(if $(TYPED),mypy --cache-dir $(BUILD)/mypy $(TYPED))
+
+format:
+	@clang-format -i $(FORMATTED)
+	$(RUFF) format -q .
+
+$(BUILD)/tidy/%.ok: % .clang-tidy | $(GENERATED)
+	@mkdir -p $(@D)
+	@echo TIDY $<
+	@clang-tidy --quiet $< -- $(if $(filter %.cc,$<),-std=c++17,-std=c11) $(INCLUDES) $(TIDY_FLAGS) 2>$@.log || \
+		{ cat $@.log; exit 1; }
+	@touch $@
