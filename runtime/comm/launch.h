@@ -2,14 +2,28 @@
 #ifndef DPT_RUNTIME_COMM_LAUNCH_H
 #define DPT_RUNTIME_COMM_LAUNCH_H
 
+#include "runtime/comm/address.h"
 #include "runtime/comm/world.h"
 
 /* What each shard runs, in its own process. OPTIONS has its id and the rendezvous. Gives the exit code. */
 typedef int dpt_shard_main(void *context, const dpt_world_options *options);
 
 /* Forks the shards, joined over loopback, and waits for them. Call it before any thread exists. SIGINT and SIGTERM are
- * passed on, once each. No shard and no file is left behind, however the shards or this process end. */
+ * passed on with sigqueue, and a second one kills the shards. No shard and no file is left behind, however the shards
+ * or this process end. Shard 0 writes to stderr; what another writes there is shown only if it failed, and shard 0
+ * could not say why. */
 DPT_MUST_USE dpt_status dpt_launch_shards(const dpt_world_options *options, int64_t shards, dpt_shard_main *run,
                                           void *context, int *out_exit_code);
+
+/* How far a shard has come. DPT_EXPLAINED: it has failed, and shard 0 has been told the reason. */
+typedef enum { DPT_STARTING, DPT_JOINING, DPT_JOINED, DPT_EXPLAINED } dpt_stage;
+
+/* Memory that the launcher shares with its shards. */
+typedef struct dpt_launch {
+    uint64_t token;
+    dpt_address leader;
+    int listener; /* bound to `leader`, and open in shard 0 alone */
+    _Atomic dpt_stage stages[];
+} dpt_launch;
 
 #endif

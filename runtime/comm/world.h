@@ -16,6 +16,7 @@ typedef struct dpt_world_options {
     const char *interface;
     const char *transport;
     double timeout_seconds;
+    struct dpt_launch *launch; /* set by dpt_launch_shards, in place of a rendezvous */
 } dpt_world_options;
 
 /* Sets the defaults, and gives the flags that change them. The table lives in ARENA. */

@@ -1,0 +1,383 @@
+// Gloo's collectives. They reach the transport through a wrapper, so that a wait can be ended from outside, and so
+// that Gloo's event thread can be kept from spinning.
+#include "runtime/comm/gloo.h"
+
+#include <gloo/allgather.h>
+#include <gloo/allreduce.h>
+#include <gloo/allreduce_ring_chunked.h>
+#include <gloo/barrier.h>
+#include <gloo/broadcast.h>
+#include <gloo/config.h>
+#include <gloo/transport/tcp/device.h>
+#if GLOO_HAVE_TRANSPORT_IBVERBS
+#include <gloo/transport/ibverbs/device.h>
+#endif
+
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <map>
+#include <set>
+
+namespace
+{
+namespace transport = gloo::transport;
+namespace tcp = transport::tcp;
+
+constexpr std::chrono::hours no_limit{24 * 365};
+
+// A timer that Gloo's event thread watches beside its sockets, to mend two of its habits.
+// It only tries a connection's lock, and comes straight back: if it has just preempted the holder, it spins until the
+// scheduler's next tick, 4 ms on. So a caller that stays long in `hold` sets the timer off, and it sleeps instead.
+// And opening or closing a connection waits for it to come round, which takes 10 ms when idle: hence `hurry`.
+class pacer : public tcp::Handler
+{
+  public:
+    const int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+
+    ~pacer() override
+    {
+        close(timer);
+    }
+
+    void hurry(bool on)
+    {
+        hurried = on;
+        arm(on);
+    }
+
+    template <typename Work> void hold(Work work)
+    {
+        std::lock_guard<std::timed_mutex> guard(held);
+        arm(40'000);
+        try {
+            work();
+        } catch (...) {
+            arm(0);
+            throw;
+        }
+        arm(0);
+    }
+
+    void handleEvents(int) override
+    {
+        // Not for long: a holder that meets an error closes the connection, and waits for this thread.
+        if (held.try_lock_for(std::chrono::milliseconds(1)))
+            held.unlock();
+        if (hurried)
+            usleep(100);
+    }
+
+  private:
+    void arm(long nanoseconds) const
+    {
+        itimerspec when{{0, 0}, {0, nanoseconds}};
+        timerfd_settime(timer, 0, &when, nullptr);
+    }
+
+    std::timed_mutex held;
+    std::atomic<bool> hurried{false};
+};
+
+// Knows its live buffers. Closing a connection wakes only those whose transfer has not begun.
+struct network : transport::Context {
+    std::shared_ptr<transport::Context> inner;
+    pacer &pace;
+    std::mutex lock;
+    std::set<transport::UnboundBuffer *> buffers;
+    std::atomic<bool> aborted{false};
+
+    network(std::shared_ptr<transport::Context> wrapped, pacer &timer)
+        : transport::Context(wrapped->rank, wrapped->size), inner(std::move(wrapped)), pace(timer)
+    {
+    }
+
+    std::unique_ptr<transport::Pair> &getPair(int peer) override
+    {
+        return inner->getPair(peer);
+    }
+
+    std::unique_ptr<transport::Pair> &createPair(int peer) override
+    {
+        inner->setTimeout(getTimeout());
+        return inner->createPair(peer);
+    }
+
+    std::unique_ptr<transport::UnboundBuffer> createUnboundBuffer(void *data, size_t size_bytes) override;
+
+    void check() const
+    {
+        if (aborted)
+            throw std::runtime_error("aborted");
+    }
+
+    void abort()
+    {
+        std::lock_guard<std::mutex> guard(lock);
+        aborted = true;
+        for (transport::UnboundBuffer *each : buffers) {
+            each->abortWaitRecv();
+            each->abortWaitSend();
+        }
+    }
+};
+
+class buffer : public transport::UnboundBuffer
+{
+  public:
+    buffer(network &owner, void *data, size_t size_bytes)
+        : UnboundBuffer(data, size_bytes), net(owner), inner(owner.inner->createUnboundBuffer(data, size_bytes))
+    {
+        std::lock_guard<std::mutex> guard(net.lock);
+        net.buffers.insert(this);
+    }
+
+    ~buffer() override
+    {
+        std::lock_guard<std::mutex> guard(net.lock);
+        net.buffers.erase(this);
+    }
+
+    bool waitRecv(int *peer, std::chrono::milliseconds timeout) override
+    {
+        net.check();
+        inner->waitRecv(peer, timeout);
+        net.check();
+        return true;
+    }
+
+    bool waitSend(int *peer, std::chrono::milliseconds timeout) override
+    {
+        net.check();
+        inner->waitSend(peer, timeout);
+        net.check();
+        return true;
+    }
+
+    void abortWaitRecv() override
+    {
+        inner->abortWaitRecv();
+    }
+
+    void abortWaitSend() override
+    {
+        inner->abortWaitSend();
+    }
+
+    void send(int peer, uint64_t slot, size_t offset, size_t size_bytes) override
+    {
+        net.pace.hold([&] { inner->send(peer, slot, offset, size_bytes); });
+    }
+
+    void recv(int peer, uint64_t slot, size_t offset, size_t size_bytes) override
+    {
+        net.pace.hold([&] { inner->recv(peer, slot, offset, size_bytes); });
+    }
+
+    void recv(std::vector<int> peers, uint64_t slot, size_t offset, size_t size_bytes) override
+    {
+        net.pace.hold([&] { inner->recv(peers, slot, offset, size_bytes); });
+    }
+
+  private:
+    network &net;
+    std::unique_ptr<transport::UnboundBuffer> inner;
+};
+
+std::unique_ptr<transport::UnboundBuffer> network::createUnboundBuffer(void *data, size_t size_bytes)
+{
+    return std::make_unique<buffer>(*this, data, size_bytes);
+}
+
+// A connection to every peer. rendezvous::Context would do this through a store, with waits that cannot be ended.
+struct mesh : gloo::Context {
+    mesh(std::shared_ptr<transport::Device> device, std::shared_ptr<transport::Context> pairs,
+         std::chrono::milliseconds timeout)
+        : gloo::Context(pairs->rank, pairs->size)
+    {
+        device_ = std::move(device);
+        transportContext_ = std::move(pairs);
+        setTimeout(timeout);
+        transportContext_->setTimeout(timeout);
+        for (int peer = 0; peer < size; peer++)
+            if (peer != rank)
+                transportContext_->createPair(peer);
+    }
+};
+
+std::shared_ptr<transport::Device> open_ibverbs()
+{
+#if GLOO_HAVE_TRANSPORT_IBVERBS
+    std::vector<std::string> names = transport::ibverbs::getDeviceNames();
+    if (!names.empty())
+        return transport::ibverbs::CreateDevice({names[0], 1, 0});
+#endif
+    throw std::runtime_error("it finds no InfiniBand device on this machine; use --transport tcp");
+}
+} // namespace
+
+struct dpt_gloo {
+    pacer pace; // first, so that it outlives the event thread
+    std::shared_ptr<network> sockets;
+    std::shared_ptr<mesh> tcp, verbs;
+    std::map<std::pair<void *, size_t>, std::unique_ptr<gloo::Algorithm>> verbs_rings;
+    std::vector<std::vector<char>> own_addresses, peer_addresses; // TCP's, then any for ibverbs
+    size_t tcp_address_bytes = 0;
+    std::string error;
+
+    template <typename Work> bool attempt(Work work)
+    {
+        try {
+            work();
+            return true;
+        } catch (const std::exception &failure) {
+            error = failure.what();
+            return false;
+        }
+    }
+
+    template <typename T> void allreduce(T *data, size_t count)
+    {
+        if (verbs && count * sizeof(T) >= 65536 && count * sizeof(T) <= INT32_MAX)
+            return allreduce_verbs(data, count);
+        gloo::AllreduceOptions options(tcp);
+        options.setOutput(data, count);
+        options.setReduceFunction([](void *out, const void *a, const void *b, size_t n) {
+#pragma omp simd
+            for (size_t i = 0; i < n; i++)
+                static_cast<T *>(out)[i] = static_cast<const T *>(a)[i] + static_cast<const T *>(b)[i];
+        });
+        gloo::allreduce(options);
+    }
+
+    // Gloo's ibverbs transport serves only its algorithm classes, which register their memory once. Their waits end
+    // only by the timeout, so a slow peer is first waited for over TCP.
+    template <typename T> void allreduce_verbs(T *data, size_t count)
+    {
+        gloo::BarrierOptions options(tcp);
+        gloo::barrier(options);
+        auto &ring = verbs_rings[{data, count * sizeof(T)}];
+        if (!ring)
+            ring = std::make_unique<gloo::AllreduceRingChunked<T>>(verbs, std::vector<T *>{data}, count);
+        ring->run();
+    }
+};
+
+bool dpt_gloo_create(int rank, int size, const char *ip, bool ibverbs, double timeout_seconds, dpt_gloo **out_gloo)
+{
+    dpt_gloo *g = *out_gloo = new dpt_gloo;
+    return g->attempt([&] {
+        tcp::attr where;
+        where.hostname = ip;
+        auto device = std::static_pointer_cast<tcp::Device>(tcp::CreateDevice(where));
+        device->registerDescriptor(g->pace.timer, EPOLLIN, &g->pace);
+        g->sockets = std::make_shared<network>(device->createContext(rank, size), g->pace);
+        // Only connecting has a limit, for a firewall that lets the heartbeat through and not this. Gloo waits 5 times
+        // it.
+        g->tcp = std::make_shared<mesh>(device, g->sockets, std::chrono::milliseconds(int64_t(timeout_seconds * 200)));
+        g->tcp->setTimeout(no_limit);
+        if (ibverbs) {
+            auto card = open_ibverbs();
+            g->verbs = std::make_shared<mesh>(card, card->createContext(rank, size),
+                                              std::chrono::milliseconds(int64_t(timeout_seconds * 1000)));
+        }
+        g->own_addresses.resize(size);
+        g->peer_addresses.resize(size);
+        for (int peer = 0; peer < size; peer++) {
+            if (peer == rank)
+                continue;
+            std::vector<char> &bytes = g->own_addresses[peer] = g->tcp->getPair(peer)->address().bytes();
+            g->tcp_address_bytes = bytes.size();
+            for (char byte : g->verbs ? g->verbs->getPair(peer)->address().bytes() : std::vector<char>())
+                bytes.push_back(byte);
+        }
+    });
+}
+
+void dpt_gloo_destroy(dpt_gloo *gloo)
+{
+    if (gloo)
+        gloo->pace.hurry(true);
+    delete gloo;
+}
+
+const char *dpt_gloo_error(const dpt_gloo *gloo)
+{
+    return gloo->error.c_str();
+}
+
+const void *dpt_gloo_address(const dpt_gloo *gloo, int peer, size_t *out_size_bytes)
+{
+    *out_size_bytes = gloo->own_addresses[peer].size();
+    return gloo->own_addresses[peer].data();
+}
+
+void dpt_gloo_introduce(dpt_gloo *gloo, int peer, const void *address, size_t size_bytes)
+{
+    const char *bytes = static_cast<const char *>(address);
+    gloo->peer_addresses[peer].assign(bytes, bytes + size_bytes);
+}
+
+bool dpt_gloo_connect(dpt_gloo *gloo)
+{
+    gloo->pace.hurry(true);
+    bool connected = gloo->attempt([&] {
+        for (int peer = 0; peer < gloo->tcp->size; peer++) {
+            if (peer == gloo->tcp->rank)
+                continue;
+            const std::vector<char> &bytes = gloo->peer_addresses[peer];
+            gloo->sockets->check();
+            if (bytes.size() != gloo->own_addresses[peer].size())
+                throw std::runtime_error("shard " + std::to_string(peer) + " has another release of it");
+            auto middle = bytes.begin() + gloo->tcp_address_bytes;
+            gloo->tcp->getPair(peer)->connect({bytes.begin(), middle});
+            if (gloo->verbs)
+                gloo->verbs->getPair(peer)->connect({middle, bytes.end()});
+        }
+    });
+    gloo->pace.hurry(false);
+    return connected;
+}
+
+void dpt_gloo_abort(dpt_gloo *gloo)
+{
+    gloo->sockets->abort();
+    gloo->pace.hurry(true);
+    gloo->tcp->closeConnections();
+    gloo->pace.hurry(false);
+}
+
+bool dpt_gloo_allreduce(dpt_gloo *gloo, void *data, size_t count, bool doubles)
+{
+    return gloo->attempt([&] {
+        doubles ? gloo->allreduce(static_cast<double *>(data), count)
+                : gloo->allreduce(static_cast<float *>(data), count);
+    });
+}
+
+bool dpt_gloo_broadcast(dpt_gloo *gloo, void *data, size_t size_bytes)
+{
+    return gloo->attempt([&] {
+        gloo::BroadcastOptions options(gloo->tcp);
+        options.setOutput(static_cast<char *>(data), size_bytes);
+        options.setRoot(0);
+        gloo::broadcast(options);
+    });
+}
+
+bool dpt_gloo_allgather(dpt_gloo *gloo, void *data, size_t part_bytes)
+{
+    return gloo->attempt([&] {
+        gloo::AllgatherOptions options(gloo->tcp);
+        options.setOutput(static_cast<char *>(data), part_bytes * gloo->tcp->size);
+        gloo::allgather(options);
+    });
+}
+
+bool dpt_gloo_barrier(dpt_gloo *gloo)
+{
+    return gloo->attempt([&] {
+        gloo::BarrierOptions options(gloo->tcp);
+        gloo::barrier(options);
+    });
+}

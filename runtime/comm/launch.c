@@ -1,0 +1,201 @@
+/* Shard 0 writes the files and speaks for the job. So when another shard fails, shard 0 is left to finish what it is
+ * writing and to report; when shard 0 fails, the rest are killed. */
+#include "runtime/comm/launch.h"
+
+#include "support/clock.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+typedef struct {
+    pid_t pid;  /* 0 once it has ended */
+    int ending; /* as waitpid gives it */
+    int output; /* holds its stderr; -1 for shard 0 */
+    bool killed;
+} child;
+
+typedef struct {
+    dpt_world_options options;
+    dpt_launch *shared;
+    child *children;
+    int64_t count;
+    sigset_t awaited, mask_before;
+    int signal;       /* the first that this process got */
+    double failed_at; /* 0 while no shard has failed */
+} launcher;
+
+static dpt_status start(launcher *l, dpt_shard_main *run, void *context)
+{
+    int64_t rank = l->count;
+    pid_t parent = getpid();
+    int output = rank ? memfd_create("stderr", MFD_CLOEXEC) : -1;
+    pid_t pid = rank && output < 0 ? -1 : fork();
+    if (pid < 0) {
+        dpt_status failure = dpt_error("cannot start shard %" PRId64 ": %s", rank, strerror(errno));
+        if (output >= 0)
+            close(output);
+        return failure;
+    }
+    if (pid == 0) {
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
+            _exit(1);
+        if (rank)
+            dup2(output, STDERR_FILENO);
+        sigprocmask(SIG_SETMASK, &l->mask_before, NULL);
+        l->options.shard_id = rank;
+        exit(run(context, &l->options));
+    }
+    l->children[l->count++] = (child){.pid = pid, .output = output};
+    return DPT_OK;
+}
+
+static void kill_all(launcher *l)
+{
+    for (child *c = l->children; c < l->children + l->count; c++)
+        if (c->pid && !c->killed)
+            c->killed = kill(c->pid, SIGKILL) == 0;
+}
+
+/* The SIGINT or SIGTERM that ended a shard, in good order or not; otherwise 0. */
+static int stop_signal(const child *c)
+{
+    int number = WIFSIGNALED(c->ending) ? WTERMSIG(c->ending) : WEXITSTATUS(c->ending) - 128;
+    return number == SIGINT || number == SIGTERM ? number : 0;
+}
+
+/* Whether it ended by itself, in a way that the others cannot go on from. */
+static bool has_failed(const launcher *l, int64_t rank)
+{
+    const child *c = &l->children[rank];
+    if (c->pid || !c->ending || (c->killed && WIFSIGNALED(c->ending)))
+        return false;
+    return !(WIFEXITED(c->ending) && stop_signal(c) && l->shared->stages[rank] == DPT_JOINED);
+}
+
+/* Gives the number of shards that still run. */
+static int64_t reap(launcher *l)
+{
+    int64_t running = 0;
+    for (int64_t rank = 0; rank < l->count; rank++) {
+        child *c = &l->children[rank];
+        if (c->pid && waitpid(c->pid, &c->ending, WNOHANG) != 0)
+            c->pid = 0;
+        if (!l->failed_at && has_failed(l, rank))
+            l->failed_at = dpt_now();
+        running += c->pid != 0;
+    }
+    return running;
+}
+
+/* A shard that failed before it joined could tell nobody, and shard 0 would wait for it in vain. */
+static bool leader_waits_in_vain(const launcher *l)
+{
+    for (int64_t rank = 1; l->shared->stages[0] == DPT_JOINING && rank < l->count; rank++)
+        if (has_failed(l, rank) && l->shared->stages[rank] != DPT_EXPLAINED)
+            return true;
+    return false;
+}
+
+static void supervise(launcher *l)
+{
+    while (reap(l)) {
+        bool overdue = l->failed_at && dpt_now() - l->failed_at > l->options.timeout_seconds;
+        if (overdue || (l->failed_at && !l->children[0].pid) || leader_waits_in_vain(l))
+            kill_all(l);
+        int number = sigtimedwait(&l->awaited, NULL, l->failed_at ? &(struct timespec){.tv_nsec = 10000000} : NULL);
+        if (number != SIGINT && number != SIGTERM)
+            continue;
+        if (l->signal)
+            kill_all(l);
+        l->signal = l->signal ? l->signal : number;
+        for (child *c = l->children; c < l->children + l->count; c++)
+            if (c->pid)
+                sigqueue(c->pid, number, (union sigval){0});
+    }
+}
+
+static void show_output(const child *c)
+{
+    char block[4096];
+    ssize_t size;
+    for (off_t at = 0; c->output >= 0 && (size = pread(c->output, block, sizeof block, at)) > 0; at += size)
+        fwrite(block, 1, (size_t)size, stderr);
+}
+
+/* Says what shard 0 has not said, and gives the job's exit code. */
+static int conclude(const launcher *l)
+{
+    const child *leader = &l->children[0];
+    bool leader_spoke = has_failed(l, 0) && WIFEXITED(leader->ending);
+    if (leader_spoke && l->shared->stages[0] != DPT_EXPLAINED)
+        return WEXITSTATUS(leader->ending);
+    int64_t culprit = -1;
+    for (int64_t rank = l->count - 1; rank >= 0; rank--)
+        if (has_failed(l, rank) && (l->shared->stages[rank] != DPT_EXPLAINED || (culprit < 0 && !leader_spoke)))
+            culprit = rank;
+    if (culprit < 0 && leader->killed && !leader_spoke)
+        return 128 + l->signal;
+    if (culprit < 0)
+        return WEXITSTATUS(leader->ending);
+    const child *c = &l->children[culprit];
+    if (stop_signal(c))
+        return 128 + stop_signal(c);
+    show_output(c);
+    if (WIFEXITED(c->ending))
+        return WEXITSTATUS(c->ending) == 2 ? 2 : 1;
+    return dpt_status_report(dpt_error("shard %" PRId64 " was ended by signal %d (%s)", culprit, WTERMSIG(c->ending),
+                                       strsignal(WTERMSIG(c->ending))),
+                             program_invocation_short_name);
+}
+
+static dpt_status start_all(launcher *l, int64_t shards, dpt_shard_main *run, void *context)
+{
+    if (getrandom(&l->shared->token, sizeof l->shared->token, 0) < 0)
+        return dpt_error("cannot draw a random number: %s", strerror(errno));
+    DPT_TRY(dpt_address_listen(l->options.interface, &l->shared->leader, &l->shared->listener));
+    fflush(NULL);
+    dpt_status status = start(l, run, context);
+    close(l->shared->listener);
+    while (!status && l->count < shards)
+        status = start(l, run, context);
+    return status;
+}
+
+dpt_status dpt_launch_shards(const dpt_world_options *options, int64_t shards, dpt_shard_main *run, void *context,
+                             int *out_exit_code)
+{
+    size_t shared_bytes = sizeof(dpt_launch) + (size_t)shards * sizeof(dpt_stage);
+    dpt_launch *shared = mmap(NULL, shared_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        return dpt_error("cannot start the shards: %s", strerror(errno));
+    launcher l = {.options = *options, .shared = shared, .children = dpt_alloc((size_t)shards, sizeof(child))};
+    l.options.launch = shared;
+    l.options.interface = "lo";
+    sigemptyset(&l.awaited);
+    sigaddset(&l.awaited, SIGINT);
+    sigaddset(&l.awaited, SIGTERM);
+    sigaddset(&l.awaited, SIGCHLD);
+    signal(SIGCHLD, SIG_DFL); /* if it came ignored, the exit codes would be lost */
+    sigprocmask(SIG_BLOCK, &l.awaited, &l.mask_before);
+
+    dpt_status status = start_all(&l, shards, run, context);
+    if (status)
+        kill_all(&l);
+    supervise(&l);
+    *out_exit_code = status ? 1 : conclude(&l);
+
+    sigprocmask(SIG_SETMASK, &l.mask_before, NULL);
+    for (int64_t rank = 1; rank < l.count; rank++)
+        close(l.children[rank].output);
+    free(l.children);
+    munmap(shared, shared_bytes);
+    return status;
+}

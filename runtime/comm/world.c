@@ -1,0 +1,241 @@
+/* Gloo moves the data. A thread of ours keeps the heartbeat, and ends Gloo's waits once there is a verdict. */
+#include "runtime/comm/world.h"
+
+#include "runtime/comm/gloo.h"
+#include "runtime/comm/join.h"
+#include "runtime/comm/launch.h"
+#include "support/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct dpt_world {
+    int64_t rank, size;
+    double timeout_seconds;
+    dpt_launch *launch;
+    dpt_peers *peers; /* NULL with one shard, as is `gloo` */
+    dpt_gloo *gloo;
+    pthread_t watcher;
+    bool watching;
+    _Atomic bool leaving;
+};
+
+/* Gloo and hiredis write to sockets that may have closed. How SIGPIPE is handled is the program's business, so it is
+ * only held back, in this thread, while they run. */
+static sigset_t hold_sigpipe(void)
+{
+    sigset_t pipe, before;
+    sigemptyset(&pipe);
+    sigaddset(&pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe, &before);
+    return before;
+}
+
+static void drop_sigpipe(const sigset_t *before)
+{
+    sigset_t pipe;
+    sigemptyset(&pipe);
+    sigaddset(&pipe, SIGPIPE);
+    sigtimedwait(&pipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
+/* A thread starts with its creator's mask, and ours should take no signal. */
+static sigset_t hold_all_signals(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    return before;
+}
+
+static void reach(const dpt_world *world, dpt_stage stage)
+{
+    if (world->launch)
+        world->launch->stages[world->rank] = stage;
+}
+
+static void *watch(void *argument)
+{
+    dpt_world *world = argument;
+    dpt_status verdict = DPT_OK;
+    while (!verdict && !world->leaving)
+        verdict = dpt_peers_poll(world->peers, INFINITY);
+    if (verdict)
+        dpt_gloo_abort(world->gloo);
+    dpt_status_free(verdict);
+    return NULL;
+}
+
+/* Gloo has failed. Its message names no shard and often blames a bystander, so give the real cause time to arrive. */
+static dpt_status explain(dpt_world *world)
+{
+    double deadline = dpt_now() + fmin(world->timeout_seconds / 2, 5);
+    for (; dpt_peers_departed(world->peers) < 0 && dpt_now() < deadline; usleep(1000))
+        DPT_TRY(dpt_peers_verdict(world->peers));
+    int64_t departed = dpt_peers_departed(world->peers);
+    dpt_status failure = departed >= 0 ? dpt_error("shard %" PRId64 " left before the job was done", departed)
+                                       : dpt_error("Gloo failed: %s", dpt_gloo_error(world->gloo));
+    dpt_peers_fail(world->peers, failure, departed < 0);
+    dpt_status_free(failure);
+    return dpt_peers_verdict(world->peers);
+}
+
+static dpt_status exchange_addresses(dpt_world *world, dpt_arena *arena)
+{
+    for (int peer = 0; peer < world->size; peer++) {
+        if (peer == world->rank)
+            continue;
+        size_t size;
+        const void *address = dpt_gloo_address(world->gloo, peer, &size);
+        dpt_peers_send(world->peers, peer, address, size);
+    }
+    for (int peer = 0; peer < world->size; peer++) {
+        if (peer == world->rank)
+            continue;
+        dpt_bytes address;
+        DPT_TRY(dpt_join_receive(world->peers, peer, arena, &address));
+        dpt_gloo_introduce(world->gloo, peer, address.data, address.size);
+    }
+    return DPT_OK;
+}
+
+static dpt_status start_gloo(dpt_world *world, const dpt_world_options *options)
+{
+    sigset_t mask = hold_all_signals();
+    bool created = dpt_gloo_create((int)world->rank, (int)world->size, dpt_peers_address(world->peers, world->rank)->ip,
+                                   dpt_equal(options->transport, "ibverbs"), options->timeout_seconds, &world->gloo);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    if (!created) {
+        dpt_status failure = dpt_error("cannot start Gloo: %s", dpt_gloo_error(world->gloo));
+        dpt_peers_fail(world->peers, failure, true);
+        return failure;
+    }
+    dpt_arena arena = {0};
+    dpt_status status = exchange_addresses(world, &arena);
+    dpt_arena_free(&arena);
+    DPT_TRY(status);
+    mask = hold_all_signals();
+    int error = pthread_create(&world->watcher, NULL, watch, world);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    if (error)
+        return dpt_error("cannot start a thread: %s", strerror(error));
+    world->watching = true;
+    /* Nobody goes on, and perhaps leaves, while another is still connecting. */
+    return dpt_gloo_connect(world->gloo) && dpt_gloo_barrier(world->gloo) ? DPT_OK : explain(world);
+}
+
+dpt_status dpt_world_join(const dpt_world_options *options, int64_t shards, const dpt_fact *facts, size_t fact_count,
+                          dpt_world **out_world)
+{
+    *out_world = NULL;
+    if (shards > 1 && options->shard_id < 0)
+        return dpt_usage_error("the plan has %" PRId64 " shards, so each process needs a --shard-id", shards);
+    dpt_world *world = dpt_alloc(1, sizeof *world);
+    world->size = shards;
+    if (shards == 1) {
+        *out_world = world;
+        return DPT_OK;
+    }
+    world->rank = options->shard_id;
+    world->timeout_seconds = options->timeout_seconds;
+    world->launch = options->launch;
+    reach(world, DPT_JOINING);
+    sigset_t mask = hold_sigpipe();
+    dpt_status status = dpt_join(options, shards, facts, fact_count, &world->peers);
+    if (!status)
+        status = start_gloo(world, options);
+    drop_sigpipe(&mask);
+    if (status) {
+        if (world->peers)
+            dpt_peers_fail(world->peers, status, false);
+        dpt_world_leave(world);
+        return status;
+    }
+    reach(world, DPT_JOINED);
+    *out_world = world;
+    return DPT_OK;
+}
+
+void dpt_world_fail(dpt_world *world, const dpt_failure *failure)
+{
+    if (world && world->peers)
+        dpt_peers_fail(world->peers, failure, true);
+}
+
+dpt_status dpt_world_check(dpt_world *world)
+{
+    return world->peers ? dpt_peers_verdict(world->peers) : DPT_OK;
+}
+
+void dpt_world_leave(dpt_world *world)
+{
+    if (!world)
+        return;
+    if (world->watching) {
+        world->leaving = true;
+        dpt_peers_wake(world->peers);
+        pthread_join(world->watcher, NULL);
+    }
+    dpt_status verdict = dpt_world_check(world);
+    if (verdict)
+        reach(world, DPT_EXPLAINED);
+    dpt_status_free(verdict);
+    dpt_peers_destroy(world->peers);
+    dpt_gloo_destroy(world->gloo);
+    free(world);
+}
+
+int64_t dpt_world_rank(const dpt_world *world)
+{
+    return world->rank;
+}
+
+int64_t dpt_world_size(const dpt_world *world)
+{
+    return world->size;
+}
+
+static dpt_status finish(dpt_world *world, const sigset_t *mask, bool done)
+{
+    drop_sigpipe(mask);
+    return done ? DPT_OK : explain(world);
+}
+
+dpt_status dpt_world_allreduce(dpt_world *world, void *data, size_t count, dpt_type type)
+{
+    if (world->size == 1 || !count)
+        return DPT_OK;
+    if (type != DPT_FLOAT && type != DPT_DOUBLE)
+        return dpt_error("cannot sum values of type %s between shards", dpt_type_name(type));
+    sigset_t mask = hold_sigpipe();
+    return finish(world, &mask, dpt_gloo_allreduce(world->gloo, data, count, type == DPT_DOUBLE));
+}
+
+dpt_status dpt_world_broadcast(dpt_world *world, void *data, size_t size_bytes)
+{
+    if (world->size == 1 || !size_bytes)
+        return DPT_OK;
+    sigset_t mask = hold_sigpipe();
+    return finish(world, &mask, dpt_gloo_broadcast(world->gloo, data, size_bytes));
+}
+
+dpt_status dpt_world_allgather(dpt_world *world, void *data, size_t part_bytes)
+{
+    if (world->size == 1 || !part_bytes)
+        return DPT_OK;
+    sigset_t mask = hold_sigpipe();
+    return finish(world, &mask, dpt_gloo_allgather(world->gloo, data, part_bytes));
+}
+
+dpt_status dpt_world_barrier(dpt_world *world)
+{
+    if (world->size == 1)
+        return DPT_OK;
+    sigset_t mask = hold_sigpipe();
+    return finish(world, &mask, dpt_gloo_barrier(world->gloo));
+}

@@ -1,0 +1,2 @@
+# The shim's sum is an `omp simd` loop.
+$(BUILD)/obj/runtime/comm/gloo.o: CXX_FLAGS += -fopenmp-simd
