@@ -17,6 +17,7 @@ typedef struct dpt_solver {
     float gamma, power;
     int64_t stepsize, warmup;
     DPT_VEC(int64_t) steps; /* of multistep */
+    dpt_strings weights;    /* the files that the solver starts from, unless --weights is given */
 } dpt_solver;
 
 #endif

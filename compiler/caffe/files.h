@@ -1,0 +1,24 @@
+/* Caffe's files: where they are, their older forms, and the blobs in them. */
+#ifndef DPT_COMPILER_CAFFE_FILES_H
+#define DPT_COMPILER_CAFFE_FILES_H
+
+#include "compiler/model.h"
+
+/* What to put before PATH, which the file NAMED_IN names, to reach it: "" if it is there from the working directory,
+ * or else the nearest of that file's folder and its ancestors that has it. NULL if none does. */
+const char *dpt_caffe_find(dpt_arena *arena, const char *named_in, const char *path);
+
+/* Gives NET's `layers` as `layer`s, in the same order. They share their parts with NET, which is not changed. */
+typedef DPT_VEC(Caffe__LayerParameter *) dpt_caffe_layers;
+DPT_MUST_USE dpt_status dpt_caffe_upgrade(dpt_arena *arena, const Caffe__NetParameter *net,
+                                          dpt_caffe_layers *out_layers);
+
+/* The data points into BLOB, or into ARENA if it held doubles. */
+DPT_MUST_USE dpt_status dpt_caffe_blob_read(dpt_arena *arena, const Caffe__BlobProto *blob, dpt_array *out_array);
+/* Whether a stored shape is WANTED. Old files pad every shape to four dimensions, with 1s on the left. */
+bool dpt_caffe_shape_fits(const dpt_shape *stored, const dpt_shape *wanted);
+
+/* Fills the model's solver, schedule and `accumulate` from a solver. */
+DPT_MUST_USE dpt_status dpt_caffe_solver_apply(dpt_model *model, const dpt_net_file *file);
+
+#endif

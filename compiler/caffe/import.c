@@ -1,0 +1,211 @@
+/* Decides which nets a compile has, and in which states: one to train or to infer with, and any to test with. */
+#include "compiler/caffe/import.h"
+
+#include "compiler/caffe/net.h"
+
+/* A net, and the state that the solver lays over its own. */
+typedef struct {
+    const dpt_net_file *file;
+    const Caffe__NetState *state;
+    int64_t batches;
+} choice;
+
+typedef DPT_VEC(choice) choices;
+
+static dpt_status read_net(dpt_model *model, const char *path, const dpt_net_file **out_file)
+{
+    dpt_net_file *file = DPT_NEW(&model->arena, dpt_net_file, 1);
+    DPT_TRY(dpt_net_file_read(&model->arena, path, file));
+    *out_file = file;
+    if (!file->caffe_net)
+        return DPT_AT(dpt_error("expected a Caffe net, found %s", file->solver ? "a solver" : "a Caffe2 net"), "%s",
+                      path);
+    return DPT_OK;
+}
+
+static dpt_status read_solver(dpt_model *model, const char *path, dpt_net_file *out_file)
+{
+    DPT_TRY(dpt_net_file_read(&model->arena, path, out_file));
+    if (!out_file->solver)
+        return DPT_AT(dpt_error("expected a Caffe solver, found a net"), "%s", path);
+    return DPT_OK;
+}
+
+/* A net that SOLVER names by PATH, or holds as INLINED. */
+static dpt_status solver_net(dpt_model *model, const dpt_net_file *solver, const char *path,
+                             Caffe__NetParameter *inlined, const dpt_net_file **out_file)
+{
+    if (inlined) {
+        dpt_net_file file = {solver->path, solver->is_text, .caffe_net = inlined};
+        *out_file = dpt_arena_copy(&model->arena, &file, sizeof file);
+        return DPT_OK;
+    }
+    const char *base = dpt_caffe_find(&model->arena, solver->path, path);
+    if (!base)
+        return DPT_AT(dpt_error("cannot find the net '%s', from the working directory or from the solver's folder or "
+                                "any above it",
+                                path),
+                      "%s", solver->path);
+    return read_net(model, dpt_arena_format(&model->arena, "%s%s", base, path), out_file);
+}
+
+static dpt_status training_net(dpt_model *model, const dpt_net_file *solver, const dpt_net_file **out_file)
+{
+    const Caffe__SolverParameter *s = solver->solver;
+    int count = !!s->net + !!s->net_param + !!s->train_net + !!s->train_net_param;
+    if (count != 1)
+        return DPT_AT(dpt_error("expected one of net, net_param, train_net and train_net_param, found %d%s", count,
+                                count ? "" : "; add one, or compile the net and give this as --solver"),
+                      "%s", solver->path);
+    return solver_net(model, solver, s->net ? s->net : s->train_net, s->net_param ? s->net_param : s->train_net_param,
+                      out_file);
+}
+
+/* One for each test_iter: first the solver's own test nets, and then NET again. */
+static dpt_status solver_tests(dpt_model *model, const dpt_net_file *solver, const dpt_net_file *net, choices *out)
+{
+    const Caffe__SolverParameter *s = solver->solver;
+    size_t inlined = s->n_test_net_param, own = inlined + s->n_test_net;
+    if (s->n_test_iter < own || (s->n_test_iter > own && (s->train_net || s->train_net_param)))
+        return DPT_AT(dpt_error("expected a test_iter for each of the %zu test nets, found %zu", own, s->n_test_iter),
+                      "%s", solver->path);
+    if (s->n_test_state && s->n_test_state != s->n_test_iter)
+        return DPT_AT(dpt_error("expected no test_state, or one for each of the %zu test_iter, found %zu",
+                                s->n_test_iter, s->n_test_state),
+                      "%s", solver->path);
+    for (size_t i = 0; i < s->n_test_iter; i++) {
+        choice test = {net, s->n_test_state ? s->test_state[i] : NULL, s->test_iter[i]};
+        if (i < own && !model->options.test_net)
+            DPT_TRY(solver_net(model, solver, i < inlined ? NULL : s->test_net[i - inlined],
+                               i < inlined ? s->test_net_param[i] : NULL, &test.file));
+        DPT_PUSH(&model->arena, *out, test);
+    }
+    return DPT_OK;
+}
+
+static void overlay(dpt_caffe_net *net, const Caffe__NetState *state)
+{
+    if (!state)
+        return;
+    net->phase = state->has_phase && !net->import->model->options.forward_only ? state->phase : net->phase;
+    net->level = state->has_level ? state->level : net->level;
+    for (size_t i = 0; i < state->n_stage; i++)
+        DPT_PUSH(net->graph->arena, net->stages, state->stage[i]);
+}
+
+static dpt_status build(dpt_caffe_import *import, choice chosen, dpt_graph *graph, bool *out_has_loss)
+{
+    bool trains = graph == import->model->step && !import->model->options.forward_only;
+    dpt_caffe_net net = {import, chosen.file, graph, trains ? CAFFE__PHASE__TRAIN : CAFFE__PHASE__TEST,
+                         .trains = trains};
+    overlay(&net, chosen.file->caffe_net->state);
+    overlay(&net, chosen.state);
+    DPT_TRY(dpt_caffe_net_build(&net));
+    *out_has_loss = net.has_loss;
+    return DPT_OK;
+}
+
+/* Several tests are told apart by a stage, or else by their order. */
+static const char *test_name(dpt_arena *arena, const choices *tests, size_t index)
+{
+    const Caffe__NetState *state = tests->items[index].state;
+    if (tests->count == 1)
+        return "test";
+    bool is_unique = state && state->n_stage;
+    DPT_FOR (other, *tests)
+        if (is_unique && other_at != index && other.state->n_stage)
+            is_unique = !dpt_equal(other.state->stage[0], state->stage[0]);
+    return is_unique ? state->stage[0] : dpt_arena_format(arena, "test%zu", index);
+}
+
+static bool reads_data(const dpt_graph *graph)
+{
+    DPT_FOR (value, graph->inputs)
+        if (value->input->source)
+            return true;
+    return false;
+}
+
+/* Whether a net with no solver is to be tested: because the flags ask, or it has a data layer just for tests. */
+static dpt_status wants_test(dpt_model *model, const dpt_net_file *file, bool *out_wanted)
+{
+    const dpt_options *options = &model->options;
+    *out_wanted = options->test_data || options->test_interval || options->test_iters;
+    dpt_caffe_layers layers;
+    DPT_TRY(dpt_caffe_upgrade(&model->arena, file->caffe_net, &layers));
+    DPT_FOR (layer, layers)
+        for (size_t i = 0; (layer->data_param || layer->image_data_param) && i < layer->n_include; i++)
+            *out_wanted |= layer->include[i]->has_phase && layer->include[i]->phase == CAFFE__PHASE__TEST &&
+                           !layer->include[i]->n_stage;
+    return DPT_OK;
+}
+
+static dpt_status add_tests(dpt_caffe_import *import, const dpt_net_file *file, choices tests)
+{
+    dpt_model *model = import->model;
+    choice test = tests.count ? tests.items[0] : (choice){file};
+    bool wanted = false;
+    if (model->options.test_net)
+        DPT_TRY(read_net(model, model->options.test_net, &test.file));
+    else if (!tests.count && (!import->solver_path || model->options.test_data))
+        DPT_TRY(wants_test(model, file, &wanted));
+    if (model->options.test_net || wanted)
+        tests = (choices){&test, 1};
+    DPT_FOR (chosen, tests) {
+        /* A deploy net is tested once it has its loss, and a net that is fed has nothing to test on. */
+        if (chosen.file == file && !model->keeps_modes) {
+            model->options.test_iters =
+                model->options.test_iters || !model->options.test_data ? model->options.test_iters : chosen.batches;
+            continue;
+        }
+        dpt_test *added = DPT_NEW(&model->arena, dpt_test, 1);
+        *added = (dpt_test){dpt_graph_create(&model->arena, test_name(&model->arena, &tests, chosen_at)),
+                            .batches = chosen.batches};
+        bool has_loss;
+        DPT_TRY(build(import, chosen, added->batch, &has_loss));
+        if (reads_data(added->batch) || model->options.test_data)
+            DPT_PUSH(&model->arena, model->tests, added);
+        else
+            dpt_model_tell(model, &model->warnings,
+                           "the test net of %s has no data layer, so it is not run; give "
+                           "--test-data",
+                           chosen.file->path);
+    }
+    return DPT_OK;
+}
+
+dpt_status dpt_import_caffe(dpt_model *model, const dpt_net_file *file)
+{
+    dpt_net_file solver = file->solver ? *file : (dpt_net_file){0};
+    if (file->solver && model->options.solver)
+        return dpt_usage_error("%s is a solver already; give --solver only with a net", file->path);
+    if (model->options.init)
+        return dpt_usage_error("--init is for a Caffe2 net; give a Caffe net its weights with --weights");
+    if (model->options.solver)
+        DPT_TRY(read_solver(model, model->options.solver, &solver));
+    choice step = {file};
+    choices tests = {0};
+    if (solver.solver) {
+        DPT_TRY(dpt_caffe_solver_apply(model, &solver));
+        if (file->solver)
+            DPT_TRY(training_net(model, &solver, &step.file));
+        DPT_TRY(solver_tests(model, &solver, step.file, &tests));
+        step.state = solver.solver->train_state;
+    }
+    if (model->options.forward_only && tests.count && file->solver)
+        step = tests.items[0];
+    model->file = *step.file;
+    dpt_caffe_import import = {model, solver.path};
+    DPT_TRY(build(&import, step, model->step, &model->keeps_modes));
+    model->keeps_modes |= model->options.forward_only;
+    return model->options.forward_only ? DPT_OK : add_tests(&import, step.file, tests);
+}
+
+dpt_status dpt_import_caffe_solver(dpt_model *model, const char *path)
+{
+    dpt_net_file file;
+    DPT_TRY(read_solver(model, path, &file));
+    if (file.solver->n_test_iter && model->options.test_data && !model->options.test_iters)
+        model->options.test_iters = file.solver->test_iter[0];
+    return dpt_caffe_solver_apply(model, &file);
+}

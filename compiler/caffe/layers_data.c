@@ -1,0 +1,199 @@
+/* The layers that give a graph its inputs. */
+#include "compiler/caffe/net.h"
+#include "compiler/sources.h"
+#include "formats/message.h"
+
+#include <inttypes.h>
+
+/* The graph keeps the batch that the net declares, so that its other inputs and its Reshapes still agree. The batch of
+ * an --input is then the one to rescale it to. */
+static dpt_status input_shape(dpt_caffe_layer *layer, size_t index, const dpt_input_option *option, dpt_shape *out)
+{
+    const Caffe__InputParameter *p = DPT_CAFFE_PARAM(layer, input_param);
+    const Caffe__BlobShape *declared = p->n_shape ? p->shape[p->n_shape == 1 ? 0 : index] : NULL;
+    dpt_options *options = &layer->model->options;
+    dpt_graph *graph = layer->net->graph;
+    const char *name = layer->top_names[index];
+    if (p->n_shape > 1 && p->n_shape != layer->top_count)
+        return dpt_error("expected one shape, or one for each of the %zu inputs, found %zu", layer->top_count,
+                         p->n_shape);
+    bool is_declared = declared && declared->n_dim;
+    if (!option && !is_declared)
+        return dpt_error("the input '%s' has no shape; give it, batch first, as in --input %s=8x3x224x224", name, name);
+    if (!option)
+        return dpt_shape_make(declared->dim, declared->n_dim, out);
+    dpt_shape shape = option->shape;
+    if (graph == layer->model->step && !options->batch_size && !options->batch_per_device)
+        options->batch_size = shape.dims[0];
+    if (graph->batch)
+        shape.dims[0] = graph->batch;
+    else if (is_declared && declared->dim[0] > 0)
+        shape.dims[0] = declared->dim[0];
+    return dpt_shape_make(shape.dims, (size_t)shape.rank, out);
+}
+
+static dpt_status check_batch(const dpt_graph *graph, const char *name, int64_t batch)
+{
+    if (graph->batch && graph->batch != batch)
+        return dpt_error("expected every input to have the batch of %" PRId64 " that the first has, found %" PRId64
+                         " in '%s'",
+                         graph->batch, batch, name);
+    return DPT_OK;
+}
+
+dpt_status dpt_caffe_input(dpt_caffe_layer *layer)
+{
+    dpt_graph *graph = layer->net->graph;
+    for (size_t i = 0; i < layer->top_count; i++) {
+        const char *name = layer->top_names[i];
+        const dpt_input_option *option = dpt_options_take_input(&layer->model->options, name);
+        dpt_shape shape;
+        DPT_TRY(input_shape(layer, i, option, &shape));
+        DPT_TRY(check_batch(graph, name, shape.dims[0]));
+        graph->batch = shape.dims[0];
+        layer->tops[i] = dpt_graph_input(graph, name, option && option->has_type ? option->type : DPT_FLOAT, shape);
+    }
+    return DPT_OK;
+}
+
+/* As dpt_caffe_find, from the net's file and then from the solver's. */
+static const char *find(const dpt_caffe_layer *layer, const char *path)
+{
+    const char *solver = layer->net->import->solver_path;
+    const char *base = dpt_caffe_find(&layer->model->arena, layer->net->file->path, path);
+    return !base && solver ? dpt_caffe_find(&layer->model->arena, solver, path) : base;
+}
+
+static char *join(const dpt_caffe_layer *layer, const char *base, const char *path)
+{
+    return dpt_arena_format(&layer->model->arena, "%s%s", base ? base : "", path);
+}
+
+static dpt_status read_mean_image(dpt_arena *arena, const char *path, Dpt__Transform *transform)
+{
+    dpt_bytes bytes;
+    DPT_TRY(dpt_file_map(path, &bytes));
+    Caffe__BlobProto *blob;
+    dpt_status status = dpt_message_unpack(arena, &caffe__blob_proto__descriptor, bytes, &blob);
+    dpt_file_unmap(&bytes);
+    dpt_array mean = {0};
+    if (!status)
+        status = dpt_caffe_blob_read(arena, blob, &mean);
+    if (status) {
+        dpt_status wider =
+            dpt_error("expected a mean image as Caffe's compute_image_mean writes it: %s", status->message);
+        return DPT_AT(dpt_status_first(wider, status), "%s", path);
+    }
+    int rank = mean.shape.rank;
+    if (rank < 2 || dpt_shape_span(&mean.shape, 0, rank - 3) != 1)
+        return DPT_AT(dpt_error("expected one mean image, found the shape %s", dpt_shape_text(&mean.shape).text), "%s",
+                      path);
+    transform->mean_image = (float *)mean.data;
+    transform->n_mean_image = (size_t)dpt_shape_count(&mean.shape);
+    transform->mean_height = (uint32_t)mean.shape.dims[rank - 2];
+    transform->mean_width = (uint32_t)mean.shape.dims[rank - 1];
+    return DPT_OK;
+}
+
+static dpt_status read_transform(dpt_caffe_layer *layer, Dpt__Source *source)
+{
+    Caffe__TransformationParameter *p = DPT_CAFFE_PARAM(layer, transform_param);
+    Dpt__Transform *transform = source->transform;
+    if (p->force_color && p->force_gray)
+        return dpt_error("found both force_color and force_gray; keep one");
+    if (p->mean_file && p->n_mean_value)
+        return dpt_error("found both mean_file and mean_value; keep one");
+    if (!transform->channels && (p->force_color || p->force_gray))
+        transform->channels = p->force_color ? 3 : 1;
+    transform->crop = p->crop_size;
+    transform->random_crop = p->crop_size && !layer->is_test;
+    transform->mirror = p->mirror;
+    transform->mean = p->mean_value;
+    transform->n_mean = p->n_mean_value;
+    transform->scale = &p->scale;
+    transform->n_scale = p->scale != 1;
+    if (!p->mean_file)
+        return DPT_OK;
+    const char *base = find(layer, p->mean_file);
+    if (base)
+        return read_mean_image(&layer->model->arena, join(layer, base, p->mean_file), transform);
+    if (!layer->net->import->data_sample)
+        return dpt_error("cannot find the mean_file '%s', from the working directory or the net's folder",
+                         p->mean_file);
+    source->missing =
+        dpt_arena_format(&layer->model->arena,
+                         "the mean_file '%s' was absent when the plan was compiled; compile it again", p->mean_file);
+    return DPT_OK;
+}
+
+static Dpt__Source *new_source(dpt_caffe_layer *layer, Dpt__Source__Kind kind, const char *path)
+{
+    Dpt__Source *source = dpt_message_new(&layer->model->arena, &dpt__source__descriptor);
+    source->transform = dpt_message_new(&layer->model->arena, &dpt__transform__descriptor);
+    source->kind = kind;
+    source->path = join(layer, find(layer, path), path);
+    return source;
+}
+
+static dpt_status attach(dpt_caffe_layer *layer, Dpt__Source *source, int64_t batch)
+{
+    dpt_caffe_import *import = layer->net->import;
+    if (batch < 1)
+        return dpt_error("expected a batch_size of at least 1");
+    DPT_TRY(check_batch(layer->net->graph, layer->top_names[0], batch));
+    const dpt_input_option *option = dpt_options_take_input(&layer->model->options, layer->top_names[0]);
+    if (option) {
+        dpt_shape *sample = DPT_NEW(&layer->model->arena, dpt_shape, 1);
+        DPT_TRY(dpt_shape_make(option->shape.dims + 1, (size_t)option->shape.rank - 1, sample));
+        import->data_sample = sample;
+    }
+    DPT_TRY(read_transform(layer, source));
+    dpt_reader reader = {source, batch, {layer->top_names, layer->top_count}, !layer->net->trains, import->data_sample};
+    return dpt_reader_attach(layer->model, layer->net->graph, &reader, layer->tops);
+}
+
+/* Caffe 1.0 passes over these in silence. */
+static void warn_of_old_fields(const dpt_caffe_layer *layer, bool has_any, const char *message)
+{
+    if (has_any)
+        dpt_model_tell(layer->model, &layer->model->warnings,
+                       "layer '%s': as in Caffe, the scale, mean_file, crop_size and mirror in %s do nothing; move "
+                       "them to transform_param",
+                       layer->name, message);
+}
+
+dpt_status dpt_caffe_data(dpt_caffe_layer *layer)
+{
+    const Caffe__DataParameter *p = DPT_CAFFE_PARAM(layer, data_param);
+    if (!p->source || !p->source[0])
+        return dpt_error("expected a source in data_param");
+    warn_of_old_fields(layer, p->has_scale || p->mean_file || p->has_crop_size || p->has_mirror, "data_param");
+    if (p->rand_skip || p->force_encoded_color)
+        dpt_model_tell(layer->model, &layer->model->warnings,
+                       "layer '%s': as in Caffe, rand_skip and force_encoded_color in data_param do nothing",
+                       layer->name);
+    Dpt__Source *source = new_source(layer, DPT__SOURCE__KIND__IMAGES, p->source);
+    source->db_type = p->backend == CAFFE__DATA_PARAMETER__DB__LMDB ? "lmdb" : "leveldb";
+    return attach(layer, source, p->batch_size);
+}
+
+dpt_status dpt_caffe_image_data(dpt_caffe_layer *layer)
+{
+    const Caffe__ImageDataParameter *p = DPT_CAFFE_PARAM(layer, image_data_param);
+    if (!p->source || !p->source[0])
+        return dpt_error("expected a source in image_data_param");
+    if (p->rand_skip)
+        return dpt_error("dpt does not implement rand_skip; remove it, or use shuffle");
+    if (!p->new_height != !p->new_width)
+        return dpt_error("expected both new_height and new_width, or neither");
+    warn_of_old_fields(layer, p->has_scale || p->mean_file || p->has_crop_size || p->has_mirror, "image_data_param");
+    Dpt__Source *source = new_source(layer, DPT__SOURCE__KIND__IMAGE_LIST, p->source);
+    /* The images are taken to lie as the list does, from the folder where that was found. */
+    source->root_folder = join(layer, p->root_folder[0] == '/' ? NULL : find(layer, p->source), p->root_folder);
+    source->shuffle = p->shuffle;
+    source->transform->channels = p->is_color ? 3 : 1;
+    source->transform->height = p->new_height;
+    source->transform->width = p->new_width;
+    source->transform->bilinear = true;
+    return attach(layer, source, p->batch_size);
+}
