@@ -28,12 +28,12 @@ constexpr std::chrono::hours no_limit{24 * 365};
 
 // A timer that Gloo's event thread watches beside its sockets, to mend two of its habits.
 // It only tries a connection's lock, and comes straight back: if it has just preempted the holder, it spins until the
-// scheduler's next tick, 4 ms on. So a caller that stays long in `hold` sets the timer off, and it sleeps instead.
+// scheduler's next tick, 4 ms on. So `hold` sets the timer, whose handler sleeps until the holder is done.
 // And opening or closing a connection waits for it to come round, which takes 10 ms when idle: hence `hurry`.
 class pacer : public tcp::Handler
 {
   public:
-    const int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    const int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 
     ~pacer() override
     {
@@ -43,24 +43,22 @@ class pacer : public tcp::Handler
     void hurry(bool on)
     {
         hurried = on;
-        arm(on);
+        arm(1);
     }
 
     template <typename Work> void hold(Work work)
     {
         std::lock_guard<std::timed_mutex> guard(held);
-        arm(40'000);
-        try {
-            work();
-        } catch (...) {
-            arm(0);
-            throw;
-        }
-        arm(0);
+        if (!armed.exchange(true))
+            arm(100'000);
+        work();
     }
 
     void handleEvents(int) override
     {
+        uint64_t expirations = 0;
+        if (!hurried && read(timer, &expirations, sizeof expirations) > 0)
+            armed = false;
         // Not for long: a holder that meets an error closes the connection, and waits for this thread.
         if (held.try_lock_for(std::chrono::milliseconds(1)))
             held.unlock();
@@ -76,7 +74,7 @@ class pacer : public tcp::Handler
     }
 
     std::timed_mutex held;
-    std::atomic<bool> hurried{false};
+    std::atomic<bool> armed{false}, hurried{false};
 };
 
 // Knows its live buffers. Closing a connection wakes only those whose transfer has not begun.
@@ -138,18 +136,18 @@ class buffer : public transport::UnboundBuffer
         net.buffers.erase(this);
     }
 
-    bool waitRecv(int *peer, std::chrono::milliseconds timeout) override
+    bool waitRecv(int *peer, std::chrono::milliseconds) override
     {
         net.check();
-        inner->waitRecv(peer, timeout);
+        inner->waitRecv(peer, no_limit);
         net.check();
         return true;
     }
 
-    bool waitSend(int *peer, std::chrono::milliseconds timeout) override
+    bool waitSend(int *peer, std::chrono::milliseconds) override
     {
         net.check();
-        inner->waitSend(peer, timeout);
+        inner->waitSend(peer, no_limit);
         net.check();
         return true;
     }
@@ -247,6 +245,9 @@ struct dpt_gloo {
             for (size_t i = 0; i < n; i++)
                 static_cast<T *>(out)[i] = static_cast<const T *>(a)[i] + static_cast<const T *>(b)[i];
         });
+        // The ring takes 4 (size - 1) rounds however little it carries; but it overlaps sums with transfers.
+        if (count * sizeof(T) <= 4 << 20)
+            options.setAlgorithm(gloo::AllreduceOptions::Algorithm::BCUBE);
         gloo::allreduce(options);
     }
 
@@ -275,7 +276,6 @@ bool dpt_gloo_create(int rank, int size, const char *ip, bool ibverbs, double ti
         // Only connecting has a limit, for a firewall that lets the heartbeat through and not this. Gloo waits 5 times
         // it.
         g->tcp = std::make_shared<mesh>(device, g->sockets, std::chrono::milliseconds(int64_t(timeout_seconds * 200)));
-        g->tcp->setTimeout(no_limit);
         if (ibverbs) {
             auto card = open_ibverbs();
             g->verbs = std::make_shared<mesh>(card, card->createContext(rank, size),
