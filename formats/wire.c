@@ -1,6 +1,6 @@
 #include "formats/wire.h"
 
-static bool take_varint(dpt_bytes *rest, uint64_t *out_value)
+bool dpt_wire_varint(dpt_bytes *rest, uint64_t *out_value)
 {
     *out_value = 0;
     for (unsigned shift = 0; rest->size && shift < 64; shift += 7) {
@@ -17,15 +17,15 @@ bool dpt_wire_next(dpt_bytes *rest, dpt_wire_field *out_field)
 {
     dpt_bytes at = *rest;
     uint64_t key, size = 0, varint = 0;
-    if (!take_varint(&at, &key) || key >> 3 == 0 || key > UINT32_MAX)
+    if (!dpt_wire_varint(&at, &key) || key >> 3 == 0 || key > UINT32_MAX)
         return false;
     switch (key & 7) {
     case DPT_WIRE_VARINT:
-        if (!take_varint(&at, &varint))
+        if (!dpt_wire_varint(&at, &varint))
             return false;
         break;
     case DPT_WIRE_BYTES:
-        if (!take_varint(&at, &size))
+        if (!dpt_wire_varint(&at, &size))
             return false;
         break;
     case DPT_WIRE_FIXED32:

@@ -17,6 +17,8 @@ typedef struct dpt_wire_field {
 
 /* Takes the first field off REST. False if REST is empty, or does not start with a whole field; REST then stays. */
 bool dpt_wire_next(dpt_bytes *rest, dpt_wire_field *out_field);
+/* Takes one varint off REST, as from a packed field. */
+bool dpt_wire_varint(dpt_bytes *rest, uint64_t *out_value);
 
 enum { DPT_WIRE_HEAD_BYTES = 15 };
 /* Encodes a field's key and then VALUE: the varint itself, or the length of the bytes to follow (for the fixed types,

@@ -34,4 +34,21 @@ DPT_PORTABLE float dpt_random_normal(uint64_t key, uint64_t index)
     return radius * cosf(6.28318530718F * dpt_random_uniform(key, 2 * index + 1));
 }
 
+/* Where INDEX goes in a shuffle of [0, SIZE). A Feistel network permutes the numbers below a power of 4, and is applied
+ * again while the result is out of range. */
+DPT_PORTABLE uint64_t dpt_random_permute(uint64_t key, uint64_t index, uint64_t size)
+{
+    unsigned half_bits = 2;
+    while (half_bits < 31 && size > (uint64_t)1 << 2 * half_bits)
+        half_bits++;
+    uint64_t mask = ((uint64_t)1 << half_bits) - 1;
+    do {
+        for (uint64_t round = 0; round < 8; round++) {
+            uint64_t low = index & mask;
+            index = low << half_bits | (((index >> half_bits) + dpt_random_bits(key, low << 3 | round)) & mask);
+        }
+    } while (index >= size);
+    return index;
+}
+
 #endif
