@@ -1,0 +1,199 @@
+#include "runtime/data/dataset.h"
+
+#include "support/random.h"
+
+#include <inttypes.h>
+
+/* Keep the uses of the seed here apart from each other, and from those of the ops. */
+enum { ORDER_KEY = 0x6f726472, TRANSFORM_KEY = 0x63726f70, SYNTHETIC_KEY = 0x73796e74 };
+
+static dpt_status describe_inputs(dpt_dataset *set)
+{
+    for (size_t i = 0; i < set->input_count; i++) {
+        const Dpt__Input *message = set->program->inputs[i];
+        dpt_shape shape = dpt_plan_shape(message->sample);
+        if (!dpt_shape_known(&shape) || message->type == DPT__TYPE__TYPE_HANDLE)
+            return dpt_error("the shape of input '%s' is unknown; compile with --input", message->name);
+        set->inputs[i] = (dpt_dataset_input){message, shape, dpt_size_bytes((dpt_type)message->type, &shape)};
+        set->sample_bytes += set->inputs[i].sample_bytes;
+    }
+    return DPT_OK;
+}
+
+/* ORIGIN is the file that gave the dataset its size. */
+static dpt_status agree_on_size(dpt_dataset *set, const char **origin, const char *path, int64_t size)
+{
+    if (*origin && size != set->size)
+        return dpt_error("%s has %" PRId64 " sample%s, but %s has %" PRId64
+                         "; they are read side by side, so give each "
+                         "the same samples",
+                         path, size, dpt_plural(size), *origin, set->size);
+    *origin = path;
+    set->size = size;
+    return DPT_OK;
+}
+
+static dpt_status unknown_input(dpt_dataset *set, const char *name)
+{
+    const char *names = set->input_count ? "" : "none";
+    for (size_t i = 0; i < set->input_count; i++)
+        names = dpt_arena_format(&set->arena, "%s%s'%s'", names, i ? ", " : "", set->inputs[i].message->name);
+    return dpt_error("--feed: the plan has no input '%s'; it has %s", name, names);
+}
+
+static dpt_status open_feed(dpt_dataset *set, const char *feed, const char **origin)
+{
+    const char *name, *path;
+    DPT_TRY(dpt_flags_split(&set->arena, "--feed", "NAME=FILE.npy", feed, true, &name, &path));
+    dpt_dataset_input *input = set->inputs, *end = set->inputs + set->input_count;
+    while (input < end && !dpt_equal(input->message->name, name))
+        input++;
+    if (input == end)
+        return unknown_input(set, name);
+    if (input->feed_path)
+        return dpt_usage_error("--feed names input '%s' twice", name);
+    input->feed_path = path;
+    DPT_TRY(dpt_file_map(path, &input->feed_file));
+    DPT_TRY(DPT_AT(dpt_npy_parse(input->feed_file, &input->feed), "%s", path));
+    DPT_TRY(DPT_AT(dpt_sample_check_shape(&input->feed.row_shape, &input->shape), "%s: input '%s'", path, name));
+    return agree_on_size(set, origin, path, input->feed.rows);
+}
+
+static dpt_status check_replacement(const dpt_dataset *set)
+{
+    const Dpt__Program *program = set->program;
+    const char *flag = set->options.path_flag;
+    if (!program->n_sources)
+        return dpt_error("%s: the plan reads no database; give the flag to dpt-compile, or use --feed", flag);
+    for (size_t i = 1; i < program->n_sources; i++)
+        if (!dpt_equal(program->sources[i]->path, program->sources[0]->path))
+            return dpt_error("%s cannot replace both %s and %s; change the paths in the net", flag,
+                             program->sources[0]->path, program->sources[i]->path);
+    return DPT_OK;
+}
+
+static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, const char **origin)
+{
+    if (input->source < 0)
+        return dpt_error("input '%s' has no data; give --feed %s=FILE.npy or --synthetic, or compile with a database",
+                         input->name, input->name);
+    dpt_source **source = &set->sources[input->source];
+    if (*source)
+        return DPT_OK;
+    Dpt__Source message = *set->program->sources[input->source];
+    if (set->options.path) {
+        message.path = (char *)set->options.path;
+        message.db_type = "";
+    } else if (*message.missing) {
+        return dpt_error("%s", message.missing);
+    } else if (!dpt_file_exists(message.path) && set->options.path_flag) {
+        return DPT_AT(
+            dpt_error("no such database or list; run from the folder that the path is relative to, or give %s",
+                      set->options.path_flag),
+            "%s", message.path);
+    }
+    DPT_TRY(dpt_source_open(&message, source));
+    return agree_on_size(set, origin, message.path, dpt_source_size(*source));
+}
+
+dpt_status dpt_dataset_open(const Dpt__Program *program, const dpt_data_options *options, dpt_dataset *out_dataset)
+{
+    dpt_dataset *set = out_dataset;
+    *set = (dpt_dataset){.program = program, .options = *options, .input_count = program->n_inputs};
+    set->inputs = DPT_NEW(&set->arena, dpt_dataset_input, program->n_inputs);
+    set->sources = DPT_NEW(&set->arena, dpt_source *, program->n_sources);
+    DPT_TRY(describe_inputs(set));
+    if (options->synthetic && (options->feeds.count || options->path))
+        return dpt_usage_error("--synthetic reads no data; leave out %s",
+                               options->path ? options->path_flag : "--feed");
+    if (options->synthetic)
+        return DPT_OK;
+    if (options->path)
+        DPT_TRY(check_replacement(set));
+    const char *origin = NULL;
+    DPT_FOR (feed, options->feeds)
+        DPT_TRY(open_feed(set, feed, &origin));
+    for (size_t i = 0; i < set->input_count; i++)
+        if (!set->inputs[i].feed_path)
+            DPT_TRY(open_source_of(set, program->inputs[i], &origin));
+    return DPT_OK;
+}
+
+void dpt_dataset_close(dpt_dataset *dataset)
+{
+    for (size_t i = 0; i < dataset->input_count; i++)
+        dpt_file_unmap(&dataset->inputs[i].feed_file);
+    for (size_t i = 0; i < dataset->program->n_sources; i++)
+        dpt_source_close(dataset->sources[i]);
+    dpt_arena_free(&dataset->arena);
+}
+
+static uint64_t key_for(const dpt_dataset *set, uint64_t use, uint64_t first, int64_t second)
+{
+    return dpt_random_bits(dpt_random_bits(dpt_random_bits(set->options.seed, use), first), (uint64_t)second);
+}
+
+/* --shuffle keeps the feeds and sources side by side. A source that asks for shuffling itself has its own order, as in
+ * Caffe, and a feed that stands in for one of its fields follows it. */
+static int64_t index_at(const dpt_dataset *set, int32_t source, int64_t position)
+{
+    bool own_order = source >= 0 && set->program->sources[source]->shuffle;
+    if (!own_order && !set->options.shuffle)
+        return position % set->size;
+    uint64_t key = key_for(set, ORDER_KEY, own_order ? (uint64_t)source : 0, position / set->size);
+    return (int64_t)dpt_random_permute(key, (uint64_t)(position % set->size), (uint64_t)set->size);
+}
+
+static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
+{
+    dpt_type type = (dpt_type)input->message->type;
+    uint64_t classes = (uint64_t)input->message->classes;
+    if (type == DPT_UINT8 && (!classes || classes > 256))
+        classes = 256;
+    else if (!classes && dpt_encoding_of(type).kind == 'i')
+        classes = 2;
+    for (uint64_t i = 0, count = (uint64_t)dpt_shape_count(&input->shape); i < count; i++) {
+        double value = classes ? (double)(dpt_random_bits(key, i) % classes) : dpt_random_normal(key, i);
+        dpt_status_free(
+            dpt_numbers_convert(dpt_encoding_of(DPT_DOUBLE), &value, 1, type, out + i * dpt_type_size(type)));
+    }
+}
+
+static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample_scratch *scratch, int64_t position,
+                              void *const *buffers, int64_t row)
+{
+    dpt_sample_target targets[DPT_MAX_FIELDS];
+    size_t count = 0;
+    for (size_t i = 0; i < set->input_count; i++) {
+        const dpt_dataset_input *input = &set->inputs[i];
+        if (input->feed_path || input->message->source != source)
+            continue;
+        if (count == DPT_MAX_FIELDS)
+            return dpt_error("at most %d inputs may read one source", DPT_MAX_FIELDS);
+        targets[count++] =
+            (dpt_sample_target){input->message->name, input->message->field, (dpt_type)input->message->type,
+                                &input->shape, (char *)buffers[i] + (size_t)row * input->sample_bytes};
+    }
+    return dpt_source_read(set->sources[source], scratch, index_at(set, source, position),
+                           key_for(set, TRANSFORM_KEY, (uint64_t)source, position), targets, count);
+}
+
+dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scratch, int64_t position,
+                            void *const *buffers, int64_t row)
+{
+    for (size_t i = 0; i < dataset->input_count; i++) {
+        const dpt_dataset_input *input = &dataset->inputs[i];
+        char *out = (char *)buffers[i] + (size_t)row * input->sample_bytes;
+        if (dataset->options.synthetic) {
+            synthesize(input, key_for(dataset, SYNTHETIC_KEY, i, position), out);
+        } else if (input->feed_path) {
+            int64_t index = index_at(dataset, input->message->source, position);
+            DPT_TRY(DPT_AT(dpt_npy_read_row(&input->feed, index, (dpt_type)input->message->type, out),
+                           "%s: row %" PRId64 ": input '%s'", input->feed_path, index, input->message->name));
+        }
+    }
+    for (size_t i = 0; i < dataset->program->n_sources; i++)
+        if (dataset->sources[i])
+            DPT_TRY(read_source(dataset, (int32_t)i, scratch, position, buffers, row));
+    return DPT_OK;
+}

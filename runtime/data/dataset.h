@@ -1,0 +1,37 @@
+/* A program's inputs, each bound to a feed, a source or random numbers: the sample at any position, with no state. */
+#ifndef DPT_RUNTIME_DATA_DATASET_H
+#define DPT_RUNTIME_DATA_DATASET_H
+
+#include "formats/npy.h"
+#include "formats/sample.h"
+#include "runtime/data/loader.h"
+
+typedef struct dpt_dataset_input {
+    const Dpt__Input *message;
+    dpt_shape shape;
+    size_t sample_bytes;
+    const char *feed_path; /* NULL unless it is fed */
+    dpt_bytes feed_file;
+    dpt_npy feed;
+} dpt_dataset_input;
+
+typedef struct dpt_dataset {
+    const Dpt__Program *program;
+    dpt_data_options options;
+    dpt_dataset_input *inputs;
+    size_t input_count;
+    dpt_source **sources; /* NULL where no input reads one */
+    size_t sample_bytes;  /* of all the inputs */
+    int64_t size;
+    dpt_arena arena;
+} dpt_dataset;
+
+/* Close it whether or not this succeeds. */
+DPT_MUST_USE dpt_status dpt_dataset_open(const Dpt__Program *program, const dpt_data_options *options,
+                                         dpt_dataset *out_dataset);
+void dpt_dataset_close(dpt_dataset *dataset);
+/* Puts the sample at POSITION in row ROW of BUFFERS, of which each input has one. Thread-safe. */
+DPT_MUST_USE dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scratch, int64_t position,
+                                         void *const *buffers, int64_t row);
+
+#endif
