@@ -47,6 +47,7 @@ $(BUILD)/bin/dpt-compile: $(call objects,tools/compile) $(call layers,report com
 $(BUILD)/bin/dpt-inspect: $(call objects,tools/inspect) $(call layers,report compiler)
 $(BUILD)/bin/dpt-data: $(call objects,tools/data) $(call layers)
 $(BUILD)/bin/dpt-run: $(call objects,tools/run) $(call layers,runtime)
+$(BUILD)/bin/dpt-data: LIBS := -fopenmp
 $(BUILD)/bin/dpt-run: LIBS := $(RUNTIME_LIBS)
 $(PROGRAMS):
 	@mkdir -p $(@D)

@@ -18,6 +18,11 @@ typedef struct dpt_image {
     int64_t channel_step, row_step, column_step; /* in elements */
 } dpt_image;
 
+static inline float dpt_image_element(const dpt_image *image, int64_t at)
+{
+    return image->type == DPT_UINT8 ? (float)((const uint8_t *)image->data)[at] : ((const float *)image->data)[at];
+}
+
 /* What one thread needs to work on images. Zeroed, it is ready. */
 typedef struct dpt_image_scratch {
     dpt_buffer decoded, recoloured, resized, row, taps;
@@ -30,6 +35,12 @@ dpt_image dpt_image_view(const void *data, dpt_type type, int64_t channels, int6
  * that is 1 or 3, as in Caffe2; else the first if that is; else the shorter of the two. One axis is all channels. */
 DPT_MUST_USE dpt_status dpt_image_of_tensor(const void *data, dpt_type type, const dpt_shape *shape,
                                             dpt_image *out_image);
+
+bool dpt_jpeg_matches(dpt_bytes file);
+/* Decodes a JPEG or a PNG into SCRATCH, grey or colour as it is stored. If GREY will do, it may skip the colour. */
+DPT_MUST_USE dpt_status dpt_image_decode(dpt_image_scratch *scratch, dpt_bytes file, bool grey, dpt_image *out_image);
+/* IMAGE is of bytes, in 1 or 3 channels, which come last. */
+DPT_MUST_USE dpt_status dpt_jpeg_encode(dpt_arena *arena, const dpt_image *image, dpt_bytes *out_file);
 
 typedef struct dpt_window {
     int64_t top, left, height, width;

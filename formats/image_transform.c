@@ -21,6 +21,13 @@ static dpt_status check_count(const char *what, size_t count, int64_t channels)
                      dpt_plural(channels), count, what);
 }
 
+/* A mean image of one pixel, as dpt-data writes for images of several sizes, serves for every pixel. */
+static bool mean_image_fits(const Dpt__Transform *t, int64_t channels, int64_t height, int64_t width)
+{
+    return t->n_mean_image == (size_t)channels || (t->mean_height == height && t->mean_width == width &&
+                                                   t->n_mean_image == (size_t)(channels * height * width));
+}
+
 static bool is_grey_or_colour(int64_t channels)
 {
     return channels == 1 || channels == 3;
@@ -40,8 +47,7 @@ dpt_status dpt_transform_shape(const Dpt__Transform *transform, const dpt_image 
     if (t->crop > height || t->crop > width)
         return dpt_error("the image is %" PRId64 "x%" PRId64 ", too small for a crop of %u; resize it first", height,
                          width, t->crop);
-    if (t->n_mean_image &&
-        (t->mean_height != height || t->mean_width != width || t->n_mean_image != (size_t)(channels * height * width)))
+    if (t->n_mean_image && !mean_image_fits(t, channels, height, width))
         return dpt_error("the image is %" PRId64 "x%" PRId64 "x%" PRId64
                          ", but the mean file has %zu values, at %ux%u; "
                          "resize the images, or give a mean for each channel",
@@ -54,19 +60,14 @@ dpt_status dpt_transform_shape(const Dpt__Transform *transform, const dpt_image 
     return DPT_OK;
 }
 
-static inline float element(const dpt_image *image, int64_t at)
-{
-    return image->type == DPT_UINT8 ? (float)((const uint8_t *)image->data)[at] : ((const float *)image->data)[at];
-}
-
 /* By the weights of ITU-R BT.601. */
 static dpt_image to_grey(dpt_buffer *buffer, const dpt_image *image)
 {
     void *grey = dpt_buffer_reserve(buffer, (size_t)(image->height * image->width) * dpt_type_size(image->type));
     for (int64_t i = 0; i < image->height * image->width; i++) {
         int64_t at = i * image->column_step, step = image->channel_step;
-        float value =
-            0.114F * element(image, at) + 0.587F * element(image, at + step) + 0.299F * element(image, at + 2 * step);
+        float value = 0.114F * dpt_image_element(image, at) + 0.587F * dpt_image_element(image, at + step) +
+                      0.299F * dpt_image_element(image, at + 2 * step);
         if (image->type == DPT_UINT8)
             ((uint8_t *)grey)[i] = (uint8_t)(value + 0.5F);
         else
@@ -94,7 +95,7 @@ static void load_line(const dpt_image *image, int64_t at, int64_t count, float *
             line[x] = bytes[x];
     } else {
         for (int64_t x = 0; x < count; x++)
-            line[x] = element(image, at + x * image->column_step);
+            line[x] = dpt_image_element(image, at + x * image->column_step);
     }
 }
 
@@ -135,9 +136,11 @@ void dpt_transform_apply(dpt_image_scratch *scratch, const Dpt__Transform *trans
     for (int64_t c = 0; c < channels; c++) {
         int64_t plane = from.channels == 1 ? 0 : t->rgb && channels == 3 ? 2 - c : c;
         float mean = for_channel(t->mean, t->n_mean, c, 0), scale = for_channel(t->scale, t->n_scale, c, 1);
+        if (t->n_mean_image == (size_t)channels)
+            mean += t->mean_image[c];
         for (int64_t y = 0; y < to.height; y++) {
             load_line(&from, origin + plane * from.channel_step + y * from.row_step, to.width, line);
-            for (int64_t x = 0; t->n_mean_image && x < to.width; x++)
+            for (int64_t x = 0; t->n_mean_image > (size_t)channels && x < to.width; x++)
                 line[x] -= t->mean_image[(c * height + window.top + y) * width + window.left + x];
             store_line(line, to.width, mean, scale, first + c * to.channel_step + y * to.row_step,
                        mirrored ? -to.column_step : to.column_step);

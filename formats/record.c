@@ -140,6 +140,15 @@ dpt_status dpt_record_parse(dpt_bytes bytes, dpt_record *out_record)
     return DPT_OK;
 }
 
+void dpt_record_of_image_file(dpt_bytes file, const int32_t *label, dpt_record *out_record)
+{
+    out_record->is_datum = false;
+    out_record->count = 2;
+    out_record->fields[0] = (dpt_record_field){.type = DPT_UINT8, .encoded = true, .bytes = file};
+    out_record->fields[1] = (dpt_record_field){
+        .type = DPT_INT32, .bytes = {(const uint8_t *)label, sizeof *label}, .encoding = dpt_encoding_of(DPT_INT32)};
+}
+
 /* Where converted numbers go. */
 typedef struct sink {
     dpt_type type;
@@ -178,7 +187,7 @@ dpt_status dpt_record_read(const dpt_record_field *field, dpt_type type, void *o
     sink to = {type, out, (size_t)dpt_shape_count(&field->shape)};
     dpt_encoding from = field->encoding;
     if (field->bytes.data)
-        return pour(&to, from, field->bytes.data, field->bytes.size);
+        return pour(&to, from, field->bytes.data, field->bytes.size / from.size_bytes);
     dpt_bytes rest = field->message;
     for (dpt_wire_field part; dpt_wire_next(&rest, &part);) {
         if (part.number != field->number)

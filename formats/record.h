@@ -30,4 +30,7 @@ DPT_MUST_USE dpt_status dpt_record_parse(dpt_bytes bytes, dpt_record *out_record
 /* Fills OUT with all the numbers of a field that is not encoded, converted as dpt_numbers_convert does. */
 DPT_MUST_USE dpt_status dpt_record_read(const dpt_record_field *field, dpt_type type, void *out);
 
+/* The record of an image file and its label. It points to both. */
+void dpt_record_of_image_file(dpt_bytes file, const int32_t *label, dpt_record *out_record);
+
 #endif

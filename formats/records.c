@@ -78,7 +78,7 @@ static dpt_status index_minidb(dpt_records *records, dpt_bytes file, size_t limi
 /* A store as found on disk. Release it with `forget`. */
 typedef struct store {
     const char *kind;
-    char *file; /* that holds the records, or for LevelDB names the rest */
+    char *file; /* that holds the records; for LevelDB, the folder */
     dpt_bytes mapped;
 } store;
 
@@ -88,6 +88,14 @@ static void forget(store *found)
     dpt_file_unmap(&found->mapped);
 }
 
+static bool folder_has(const char *folder, const char *name)
+{
+    char *path = dpt_format("%s/%s", folder, name);
+    bool found = dpt_file_exists(path) || errno != ENOENT;
+    free(path);
+    return found;
+}
+
 static dpt_status identify(const char *path, store *out_store)
 {
     struct stat info;
@@ -95,8 +103,13 @@ static dpt_status identify(const char *path, store *out_store)
     if (stat(path, &info) != 0)
         return dpt_system_error(path, "open the database");
     bool folder = S_ISDIR(info.st_mode);
-    out_store->file = dpt_format(folder ? "%s/data.mdb" : "%s", path);
-    if (folder && stat(out_store->file, &info) != 0 && errno == ENOENT)
+    bool has_data = folder && folder_has(path, "data.mdb");
+    out_store->file = dpt_format(has_data ? "%s/data.mdb" : "%s", path);
+    if (folder && !has_data && folder_has(path, "CURRENT")) {
+        out_store->kind = "leveldb";
+        return DPT_OK;
+    }
+    if (folder && !has_data)
         return DPT_AT(dpt_error("expected a database, found a folder with no data.mdb (LMDB) or CURRENT (LevelDB); "
                                 "dpt-data builds one from images"),
                       "%s", path);
@@ -126,11 +139,12 @@ static dpt_status index_store(dpt_records *records, const store *found, const ch
     if (*kind && strcasecmp(kind, found->kind) != 0)
         return dpt_error("expected a database of type %s, found %s; correct the net, or compile with --db-type %s",
                          kind, found->kind, found->kind);
+    if (dpt_equal(found->kind, "leveldb"))
+        return dpt_leveldb_index(records, found->file, limit);
     if ((records->fd = open(found->file, O_RDONLY | O_CLOEXEC)) < 0)
         return dpt_error("cannot open: %s", strerror(errno));
-    DPT_TRY(dpt_equal(found->kind, "lmdb") ? dpt_lmdb_index(records, found->file, limit)
-                                           : index_minidb(records, found->mapped, limit));
-    return records->count ? DPT_OK : dpt_error("the database has no records");
+    return dpt_equal(found->kind, "lmdb") ? dpt_lmdb_index(records, found->file, limit)
+                                          : index_minidb(records, found->mapped, limit);
 }
 
 dpt_status dpt_records_open(const char *path, const char *kind, size_t limit, dpt_records **out_records)
@@ -141,6 +155,8 @@ dpt_status dpt_records_open(const char *path, const char *kind, size_t limit, dp
     dpt_status status = identify(path, &found);
     if (!status)
         status = DPT_AT(index_store(records, &found, kind, limit), "%s", path);
+    if (!status && !records->count)
+        status = DPT_AT(dpt_error("the database has no records"), "%s", path);
     forget(&found);
     if (status)
         dpt_records_close(records);
@@ -154,6 +170,7 @@ void dpt_records_close(dpt_records *records)
         return;
     if (records->fd >= 0)
         close(records->fd);
+    dpt_leveldb_close(records->leveldb);
     free(records->places);
     free(records);
 }
@@ -178,6 +195,8 @@ static dpt_status read_at(int fd, uint64_t offset, size_t size_bytes, uint8_t *o
 dpt_status dpt_records_read(const dpt_records *records, size_t index, dpt_buffer *buffer, dpt_bytes *out_value)
 {
     const dpt_record_place *place = &records->places[index];
+    if (records->leveldb)
+        return dpt_leveldb_read(records->leveldb, place, buffer, out_value);
     uint8_t *data = dpt_buffer_reserve(buffer, place->value_bytes);
     *out_value = (dpt_bytes){data, place->value_bytes};
     return read_at(records->fd, place->value_offset, place->value_bytes, data);
@@ -188,7 +207,11 @@ char *dpt_records_key(const dpt_records *records, size_t index)
     const dpt_record_place *place = &records->places[index];
     size_t size = place->key_bytes < KEY_BYTES_SHOWN ? place->key_bytes : KEY_BYTES_SHOWN;
     uint8_t key[KEY_BYTES_SHOWN + 1] = {0};
-    dpt_status status = read_at(records->fd, place->key_offset, size, key);
+    dpt_status status = DPT_OK;
+    if (records->leveldb)
+        memcpy(key, dpt_leveldb_key(records->leveldb, place).data, size);
+    else
+        status = read_at(records->fd, place->key_offset, size, key);
     if (status) {
         dpt_status_free(status);
         return dpt_format("number %zu", index);

@@ -57,17 +57,17 @@ static dpt_status open_environment(scan *s, const char *file)
     return check(mdb_env_open(s->env, file, MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS | MDB_NOSUBDIR, 0));
 }
 
-/* The library trusts the page size, and reading past the end of the file would raise a signal. */
-static dpt_status check_size(dpt_bytes head, MDB_env *env, size_t *out_entries)
+/* Reading past the end of the file would raise a signal. */
+static dpt_status check_size(size_t size_bytes, MDB_env *env, size_t *out_entries)
 {
     MDB_envinfo info;
     MDB_stat tree;
     mdb_env_info(env, &info);
     mdb_env_stat(env, &tree);
     *out_entries = tree.ms_entries;
-    if (info.me_last_pgno >= head.size / tree.ms_psize)
+    if (info.me_last_pgno >= size_bytes / tree.ms_psize)
         return dpt_error("the LMDB is cut short: expected %zu bytes, found %zu" REMEDY,
-                         (info.me_last_pgno + 1) * tree.ms_psize, head.size);
+                         (info.me_last_pgno + 1) * tree.ms_psize, size_bytes);
     return DPT_OK;
 }
 
@@ -80,7 +80,7 @@ static dpt_status walk(scan *s, dpt_records *records, const char *path, size_t l
     size_t entries;
     MDB_dbi tree;
     DPT_TRY(open_environment(s, path));
-    DPT_TRY(check_size(file, s->env, &entries));
+    DPT_TRY(check_size(file.size, s->env, &entries));
     DPT_TRY(check(mdb_txn_begin(s->env, NULL, MDB_RDONLY, &s->transaction)));
     DPT_TRY(check(mdb_dbi_open(s->transaction, NULL, 0, &tree)));
     DPT_TRY(check(mdb_cursor_open(s->transaction, tree, &s->cursor)));

@@ -1,16 +1,20 @@
+#include "formats/image_list.h"
 #include "formats/record.h"
 #include "formats/records.h"
 #include "formats/sample.h"
 
 struct dpt_source {
-    Dpt__Source message; /* always with a transform */
-    dpt_records *records;
+    Dpt__Source message;  /* always with a transform */
+    dpt_records *records; /* NULL for a list */
+    dpt_image_list list;
+    dpt_arena arena;
 };
 
 /* A record, with field 0 opened as an image if the source is of images. */
 typedef struct sample {
     dpt_record record;
     dpt_image image;
+    dpt_bytes file; /* of a listed image; unmap it */
 } sample;
 
 static bool is_image(const dpt_source *source, size_t field)
@@ -25,6 +29,9 @@ static dpt_status open_source(const Dpt__Source *message, size_t limit, dpt_sour
     source->message = *message;
     if (!message->transform)
         source->message.transform = &identity;
+    /* A database may stand in for a list. */
+    if (message->kind == DPT__SOURCE__KIND__IMAGE_LIST && !dpt_records_kind(message->path))
+        return dpt_image_list_read(&source->arena, message->path, message->root_folder, &source->list);
     return dpt_records_open(message->path, message->db_type, limit, &source->records);
 }
 
@@ -43,12 +50,13 @@ void dpt_source_close(dpt_source *source)
     if (!source)
         return;
     dpt_records_close(source->records);
+    dpt_arena_free(&source->arena);
     free(source);
 }
 
 int64_t dpt_source_size(const dpt_source *source)
 {
-    return (int64_t)dpt_records_count(source->records);
+    return (int64_t)(source->records ? dpt_records_count(source->records) : source->list.count);
 }
 
 void dpt_sample_scratch_free(dpt_sample_scratch *scratch)
@@ -65,7 +73,7 @@ static dpt_status open_image(const dpt_source *source, dpt_sample_scratch *scrat
     const void *data = field->bytes.data;
     dpt_type type = field->type == DPT_UINT8 ? DPT_UINT8 : DPT_FLOAT;
     if (field->encoded)
-        return dpt_error("encoded images are not supported");
+        return dpt_image_decode(&scratch->image, field->bytes, source->message.transform->channels == 1, &s->image);
     if (!data) {
         data = dpt_buffer_reserve(&scratch->numbers, dpt_size_bytes(type, &field->shape));
         DPT_TRY(dpt_record_read(field, type, scratch->numbers.data));
@@ -78,9 +86,16 @@ static dpt_status open_image(const dpt_source *source, dpt_sample_scratch *scrat
 
 static dpt_status load(const dpt_source *source, dpt_sample_scratch *scratch, int64_t index, sample *out_sample)
 {
-    dpt_bytes value;
-    DPT_TRY(dpt_records_read(source->records, (size_t)index, &scratch->record, &value));
-    DPT_TRY(dpt_record_parse(value, &out_sample->record));
+    out_sample->file = (dpt_bytes){0};
+    if (source->records) {
+        dpt_bytes value;
+        DPT_TRY(dpt_records_read(source->records, (size_t)index, &scratch->record, &value));
+        DPT_TRY(dpt_record_parse(value, &out_sample->record));
+    } else {
+        const dpt_listed_image *listed = &source->list.items[index];
+        DPT_TRY(dpt_file_map(listed->path, &out_sample->file));
+        dpt_record_of_image_file(out_sample->file, &listed->label, &out_sample->record);
+    }
     return is_image(source, 0) ? open_image(source, scratch, out_sample) : DPT_OK;
 }
 
@@ -88,6 +103,12 @@ static dpt_status name_record(const dpt_source *source, int64_t index, dpt_statu
 {
     if (!status)
         return DPT_OK;
+    if (!source->records) {
+        const dpt_listed_image *listed = &source->list.items[index];
+        if (!status->place || !dpt_equal(status->place, listed->path))
+            dpt_status_add_place(status, "%s", listed->path);
+        return DPT_AT(status, "%s:%u", source->message.path, listed->line);
+    }
     char *key = dpt_records_key(source->records, (size_t)index);
     dpt_status_add_place(status, "%s: record '%s'", source->message.path, key);
     free(key);
@@ -116,11 +137,12 @@ static dpt_status describe_field(const dpt_source *source, const sample *s, size
 static dpt_status describe(const dpt_source *source, dpt_sample_scratch *scratch, dpt_fields *out_fields)
 {
     sample s;
-    DPT_TRY(load(source, scratch, 0, &s));
-    out_fields->count = s.record.count;
-    for (size_t i = 0; i < s.record.count; i++)
-        DPT_TRY(describe_field(source, &s, i, &out_fields->types[i], &out_fields->shapes[i]));
-    return DPT_OK;
+    dpt_status status = load(source, scratch, 0, &s);
+    out_fields->count = status ? 0 : s.record.count;
+    for (size_t i = 0; !status && i < out_fields->count; i++)
+        status = describe_field(source, &s, i, &out_fields->types[i], &out_fields->shapes[i]);
+    dpt_file_unmap(&s.file);
+    return status;
 }
 
 dpt_status dpt_source_probe(const Dpt__Source *source, dpt_fields *out_fields)
@@ -160,5 +182,6 @@ dpt_status dpt_source_read(const dpt_source *source, dpt_sample_scratch *scratch
     dpt_status status = load(source, scratch, index, &s);
     for (size_t i = 0; !status && i < target_count; i++)
         status = DPT_AT(fill(source, scratch, &s, random_key, &targets[i]), "input '%s'", targets[i].name);
+    dpt_file_unmap(&s.file);
     return name_record(source, index, status);
 }

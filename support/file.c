@@ -2,6 +2,7 @@
 
 #include "support/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -58,6 +59,17 @@ dpt_status dpt_file_make_folder(const char *path)
     }
     free(prefix);
     return status;
+}
+
+void dpt_file_remove_folder(const char *path)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return;
+    for (struct dirent *entry; (entry = readdir(listing));)
+        unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+    rmdir(path);
 }
 
 static bool is_stream(const char *path)

@@ -18,6 +18,8 @@ void dpt_file_unmap(dpt_bytes *bytes);
 bool dpt_file_exists(const char *path);
 /* Creates a folder and its parents. */
 DPT_MUST_USE dpt_status dpt_file_make_folder(const char *path);
+/* Removes a scratch folder and the files and links directly in it, as far as it can. */
+void dpt_file_remove_folder(const char *path);
 
 /* Write to `stream` without checking each call: dpt_writer_close reports any failure. */
 typedef struct dpt_writer {
