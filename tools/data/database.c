@@ -48,7 +48,8 @@ static dpt_status check_destination(dpt_database *database, bool overwrite)
     if (!dpt_file_exists(path) || is_empty_folder(path))
         return DPT_OK;
     if (!dpt_file_exists(inside(database, path, "data.mdb")))
-        return DPT_AT(dpt_error("this exists and is no LMDB, so it will not be replaced; choose another name"), "%s", path);
+        return DPT_AT(dpt_error("this exists and is no LMDB, so it will not be replaced; choose another name"), "%s",
+                      path);
     return overwrite ? DPT_OK : DPT_AT(dpt_error("this database exists; give --overwrite to replace it"), "%s", path);
 }
 
@@ -61,9 +62,11 @@ dpt_status dpt_database_create(const char *path, bool overwrite, dpt_database **
     DPT_TRY(check_destination(database, overwrite));
     /* A folder that is there may be a link or a mount, so the files are built inside it. */
     database->into_folder = dpt_file_exists(database->path);
-    char *partial = dpt_arena_format(&database->arena, "%s%s.%ld.partial", database->path, database->into_folder ? "/" : "", (long)getpid());
+    char *partial = dpt_arena_format(&database->arena, "%s%s.%ld.partial", database->path,
+                                     database->into_folder ? "/" : "", (long)getpid());
     if (dpt_file_exists(partial))
-        return dpt_error("%s is in use, by another output or an earlier run; choose another name, or remove it", partial);
+        return dpt_error("%s is in use, by another output or an earlier run; choose another name, or remove it",
+                         partial);
     DPT_TRY(dpt_file_make_folder(partial));
     database->partial = partial;
     DPT_TRY(check(database, mdb_env_create(&database->env)));

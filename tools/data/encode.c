@@ -135,8 +135,9 @@ static dpt_status encode_row(dpt_arena *arena, dpt_image_scratch *scratch, const
     if (as_image)
         DPT_TRY(DPT_AT(dpt_image_of_tensor(image.array.data, type, shape, pixels), "%s", inputs->images.path));
     if (changed)
-        DPT_TRY(DPT_AT(reshape(arena, scratch, *transform, !style->datum && pixels->column_step > 1, pixels, &image.array),
-                       "%s", inputs->images.path));
+        DPT_TRY(
+            DPT_AT(reshape(arena, scratch, *transform, !style->datum && pixels->column_step > 1, pixels, &image.array),
+                   "%s", inputs->images.path));
     else if (shape->rank == 2)
         *shape = DPT_SHAPE(1, shape->dims[0], shape->dims[1]);
     out_encoded->record = pack(arena, style->datum, &image, &label);

@@ -98,7 +98,8 @@ static dpt_status open_arrays(dpt_inputs *inputs, const char *first, const char 
     if (!images->array.row_shape.rank)
         return dpt_error("expected images and labels, but both %s and %s hold one number a sample", first, second);
     if (images->array.rows != labels->array.rows)
-        return dpt_error("%s has %" PRId64 " samples, but %s has %" PRId64 "; give the labels that belong to the images",
+        return dpt_error("%s has %" PRId64 " samples, but %s has %" PRId64
+                         "; give the labels that belong to the images",
                          images->path, images->array.rows, labels->path, labels->array.rows);
     if (holds_classes(&labels->array)) {
         labels->type = DPT_INT32;

@@ -33,7 +33,8 @@ static void on_signal(int number)
     stop_signal = number;
 }
 
-static dpt_status parse_flags(dpt_arena *arena, int argc, char **argv, job *j, dpt_strings *out_operands, bool *out_done)
+static dpt_status parse_flags(dpt_arena *arena, int argc, char **argv, job *j, dpt_strings *out_operands,
+                              bool *out_done)
 {
     const dpt_flag flags[] = {
         {"-o --output", "DB", "the LMDB to write", .text = &j->paths[TRAIN]},
@@ -127,7 +128,8 @@ static void report_progress(job *j, int64_t done, double started)
     j->report_open = isatty(STDERR_FILENO);
     j->next_report = seconds + (j->report_open ? 0.2 : 10);
     fprintf(stderr, "%s of %s samples, %s left%s", dpt_number_text(done).text, dpt_number_text(j->inputs.count).text,
-            dpt_seconds_text(seconds * (double)(j->inputs.count - done) / (double)done).text, j->report_open ? "" : "\n");
+            dpt_seconds_text(seconds * (double)(j->inputs.count - done) / (double)done).text,
+            j->report_open ? "" : "\n");
 }
 
 static int64_t permuted(const job *j, uint64_t use, int64_t index)
@@ -203,13 +205,15 @@ static void summarize(const job *j)
     if (j->mean_path)
         printf("%s: the mean of each %s\n", j->mean_path, j->mean.height * j->mean.width > 1 ? "pixel" : "channel");
     if (j->skipped)
-        printf("left out: %s file%s that could not be read\n", dpt_number_text(j->skipped).text, dpt_plural(j->skipped));
+        printf("left out: %s file%s that could not be read\n", dpt_number_text(j->skipped).text,
+               dpt_plural(j->skipped));
 }
 
 static dpt_status finish(job *j)
 {
     if (j->skipped == j->inputs.count)
-        return dpt_error("no image could be read%s", j->inputs.classes.count ? "" : "; does the list need --root-folder?");
+        return dpt_error("no image could be read%s",
+                         j->inputs.classes.count ? "" : "; does the list need --root-folder?");
     for (int split = TRAIN; split < SPLITS && j->paths[split]; split++) {
         if (!j->written[split])
             return dpt_error("no samples are left for %s; change --test-fraction", j->paths[split]);
