@@ -1,6 +1,8 @@
 """lit runs every test: FileCheck scripts (.test), C programs (.c) and Python scripts (.py), each by its RUN lines."""
 
 import os
+import shutil
+import subprocess
 import sys
 
 import lit.formats
@@ -25,3 +27,10 @@ config.substitutions += [
     ("%refused", f"{here}/support/exits 1"),
     ("%misused", f"{here}/support/exits 2"),
 ]
+
+if shutil.which("redis-server"):
+    config.available_features.add("redis")
+# Making network and mount namespaces takes root, and more rights than most containers give it.
+trial = "unshare --net --mount sh -ec 'mount -t tmpfs none /run; ip link add type bridge; ip link add type veth'"
+if subprocess.run(trial, shell=True, capture_output=True).returncode == 0:
+    config.available_features.add("namespaces")
