@@ -32,5 +32,5 @@ if shutil.which("redis-server"):
     config.available_features.add("redis")
 # Making network and mount namespaces takes root, and more rights than most containers give it.
 trial = "unshare --net --mount sh -ec 'mount -t tmpfs none /run; ip link add type bridge; ip link add type veth'"
-if subprocess.run(trial, shell=True, capture_output=True).returncode == 0:
+if subprocess.run(trial, shell=True, capture_output=True, check=False).returncode == 0:
     config.available_features.add("namespaces")

@@ -274,7 +274,6 @@ dpt_status dpt_join(const dpt_world_options *options, int64_t shards, const dpt_
     add_fact(&j, "the release of dpt", DPT_VERSION);
     add_fact(&j, "the plan's number of shards", dpt_arena_format(&j.arena, "%" PRId64, shards));
     add_fact(&j, "--transport", options->transport);
-    add_fact(&j, "--timeout", dpt_arena_format(&j.arena, "%g", options->timeout_seconds));
     for (size_t i = 0; i < fact_count; i++)
         add_fact(&j, facts[i].name, facts[i].value);
     dpt_status status = meet(&j);

@@ -154,6 +154,10 @@ static void serve_shard(dpt_peers *peers, int64_t rank)
         shard->silent_seconds = 0;
         if (kind == LETTER) {
             dpt_queue_put(&shard->letters, LETTER, payload.data, payload.size);
+        } else if (kind == BEAT && payload.size == sizeof(double)) {
+            double period; /* all beat as often as the one with the shortest timeout needs */
+            memcpy(&period, payload.data, sizeof period);
+            peers->beat_seconds = fmin(peers->beat_seconds, period);
         } else if (kind == VERDICT) {
             decide(peers, parse_verdict(payload));
         } else if (kind == FAREWELL) {
@@ -214,7 +218,7 @@ static void serve_caller(dpt_peers *peers, peer *slot)
     *slot = (peer){0};
     if (peers->verdict)
         send_verdict(&peers->slots[caller.rank].link, peers->verdict);
-    dpt_link_send(&peers->slots[caller.rank].link, BEAT, NULL, 0);
+    dpt_link_send(&peers->slots[caller.rank].link, BEAT, &peers->beat_seconds, sizeof(double));
     serve_shard(peers, caller.rank);
 }
 
@@ -254,7 +258,7 @@ static void keep_time(dpt_peers *peers)
     for (int64_t i = 0; i < peers->slot_count; i++) {
         peers->slots[i].silent_seconds += elapsed;
         if (beat && i < peers->size)
-            dpt_link_send(&peers->slots[i].link, BEAT, NULL, 0);
+            dpt_link_send(&peers->slots[i].link, BEAT, &peers->beat_seconds, sizeof(double));
     }
 }
 

@@ -47,6 +47,12 @@ def slow():
     expect_all(start_job("slow", "--culprit", 1, "--act", "dawdle", "--timeout", 1.5), 0)
 
 
+def timeouts_differ():
+    place = ["--file-store-path", ROOT, "--run-id", "uneven", "--interface", "lo", "--steps", 700]
+    patient = Process(SHARD, "--shard-id", 0, *place)
+    expect_all([patient, Process(SHARD, "--shard-id", 1, *place, "--timeout", 1)], 0)
+
+
 def suspended_as_a_whole():
     job = start_job("suspended", "--steps", 300, "--timeout", 2)
     for number, pause in ((signal.SIGSTOP, 2.5), (signal.SIGCONT, 0)):
@@ -72,4 +78,15 @@ def launcher_is_signalled():
         wait_until(lambda pids=pids: not any(map(is_running, pids)))
 
 
-run_cases([slow, suspended_as_a_whole, lambda: stopped(0), lambda: stopped(2), killed, failed, launcher_is_signalled])
+run_cases(
+    [
+        slow,
+        timeouts_differ,
+        suspended_as_a_whole,
+        lambda: stopped(0),
+        lambda: stopped(2),
+        killed,
+        failed,
+        launcher_is_signalled,
+    ]
+)

@@ -23,7 +23,7 @@ def start(rank, *flags, password=PASSWORD):
 
 def ask(*words):
     command = ["redis-cli", "--no-auth-warning", "-h", "127.0.0.1", "-p", str(PORT), "-a", PASSWORD, *words]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
 server = Process("redis-server", "--bind", "127.0.0.1", "--port", PORT, "--requirepass", PASSWORD, "--dir", ROOT)
