@@ -1,0 +1,1 @@
+check: $(BUILD)/test/data/support/read_batches
