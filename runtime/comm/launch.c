@@ -28,8 +28,9 @@ typedef struct {
     child *children;
     int64_t count;
     sigset_t awaited, mask_before;
-    int signal;       /* the first that this process got */
-    double failed_at; /* 0 while no shard has failed */
+    int signal; /* the first that this process got */
+    bool failed;
+    double ending_at; /* when a shard failed or shard 0 ended; 0 until then */
 } launcher;
 
 static dpt_status start(launcher *l, dpt_shard_main *run, void *context)
@@ -88,8 +89,7 @@ static int64_t reap(launcher *l)
         child *c = &l->children[rank];
         if (c->pid && waitpid(c->pid, &c->ending, WNOHANG) != 0)
             c->pid = 0;
-        if (!l->failed_at && has_failed(l, rank))
-            l->failed_at = dpt_now();
+        l->failed |= has_failed(l, rank);
         running += c->pid != 0;
     }
     return running;
@@ -104,13 +104,28 @@ static bool leader_waits_in_vain(const launcher *l)
     return false;
 }
 
+static bool is_stopped(const child *c)
+{
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)c->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
+}
+
+static bool is_hopeless(const launcher *l)
+{
+    const child *leader = &l->children[0];
+    if (l->ending_at && dpt_now() - l->ending_at > l->options.timeout_seconds)
+        return true;
+    return l->failed && (!leader->pid || is_stopped(leader) || leader_waits_in_vain(l));
+}
+
 static void supervise(launcher *l)
 {
     while (reap(l)) {
-        bool overdue = l->failed_at && dpt_now() - l->failed_at > l->options.timeout_seconds;
-        if (overdue || (l->failed_at && !l->children[0].pid) || leader_waits_in_vain(l))
+        if (!l->ending_at && (l->failed || !l->children[0].pid))
+            l->ending_at = dpt_now();
+        if (is_hopeless(l))
             kill_all(l);
-        int number = sigtimedwait(&l->awaited, NULL, l->failed_at ? &(struct timespec){.tv_nsec = 10000000} : NULL);
+        int number = sigtimedwait(&l->awaited, NULL, l->ending_at ? &(struct timespec){.tv_nsec = 10000000} : NULL);
         if (number != SIGINT && number != SIGTERM)
             continue;
         if (l->signal)

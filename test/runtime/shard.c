@@ -25,8 +25,10 @@
 // DIED-NEXT: error: shard [[N]] was ended by signal 9
 //
 // RUN: %refused %build/test/runtime/shard --shards 3 --culprit 1 --act freeze --timeout 1 \
-// RUN:   | FileCheck %s --check-prefix=FROZE
-// FROZE: error: shard 1 on {{.*}} has been silent for 1 s
+// RUN:   | FileCheck %s --check-prefix=FROZE -DN=1
+// RUN: %refused %build/test/runtime/shard --shards 3 --culprit 0 --act freeze --timeout 1 \
+// RUN:   | FileCheck %s --check-prefix=FROZE -DN=0
+// FROZE: error: shard [[N]] on {{.*}} has been silent for 1 s
 // FROZE-NOT: error
 #include "runtime/comm/launch.h"
 #include "test/support/check.h"
