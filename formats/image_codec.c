@@ -61,14 +61,15 @@ static dpt_status decode_jpeg(tjhandle decoder, dpt_bytes file, bool grey, dpt_b
     if (width < 1 || height < 1)
         DPT_TRY(check_jpeg(decoder, code));
     DPT_TRY(check_size(height, width));
-    if (!has_jpeg_end(file))
-        return dpt_error("cannot decode the JPEG: it is cut short");
     bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
     int format = inks ? TJPF_CMYK : grey || space == TJCS_GRAY ? TJPF_GRAY : TJPF_BGR;
     size_t count = (size_t)height * (size_t)width;
     uint8_t *pixels = dpt_buffer_reserve(buffer, count * (size_t)tjPixelSize[format]);
-    DPT_TRY(check_jpeg(decoder, tjDecompress2(decoder, file.data, file.size, pixels, width, 0, height, format,
-                                              TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS)));
+    code = tjDecompress2(decoder, file.data, file.size, pixels, width, 0, height, format,
+                         TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS);
+    if (code != 0 && !has_jpeg_end(file))
+        return dpt_error("cannot decode the JPEG: it is cut short");
+    DPT_TRY(check_jpeg(decoder, code));
     if (inks)
         cmyk_to_bgr(pixels, count);
     *out_image = dpt_image_view(pixels, DPT_UINT8, format == TJPF_GRAY ? 1 : 3, height, width, true);

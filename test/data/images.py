@@ -42,7 +42,7 @@ def test_kinds_of_png():
 def test_kinds_of_jpeg():
     inks = np.dstack([RGB, np.full((9, 12), 255, "u1")])
     padded = jpeg(RGB).replace(b"\xff\xc0", b"\0\0\xff\xc0", 1)  # which draws a harmless warning
-    records = [datum(file, 0) for file in (jpeg(RGB), jpeg(inks), padded, jpeg(RGB) + b"trailer")]
+    records = [datum(file, 0) for file in (jpeg(RGB), jpeg(inks), padded, jpeg(RGB) + b"trailer\xff\xda")]
     same(transformed(records), [BGR] * 4, within=4)
     same(transformed(records, "channels: 1"), [GREY] * 4, within=3)
     same(transformed([datum(jpeg(BGR[0]), 0)]), [BGR[:1]], within=2)
@@ -99,6 +99,7 @@ def test_bad_images():
     for image, words in (
         (good[:-200], "JPEG: it is cut short"),
         (good[:-900] + good[-2:], "Corrupt JPEG data"),
+        (good[:-200].replace(b"\xff\xc0", b"\0\0\xff\xc0", 1), "JPEG: it is cut short"),
         (good[:30], "cannot decode"),
         (png(RGB)[:-40], "PNG: it is cut short"),
         (png(RGB)[:12] + huge + struct.pack(">I", zlib.crc32(huge)) + png(RGB)[33:], "at most 2^27 pixels"),
