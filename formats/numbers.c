@@ -37,7 +37,7 @@ static inline number load(dpt_encoding from, const uint8_t *data)
     if (from.kind == 'u')
         return (number){(double)raw.bits, (int64_t)raw.bits, raw.bits <= INT64_MAX};
     if (from.kind == 'i') {
-        uint64_t sign = (uint64_t)1 << (8 * from.size_bytes - 1);
+        uint64_t sign = (uint64_t)1 << ((8U * from.size_bytes - 1) % 64);
         int64_t integer = (int64_t)((raw.bits ^ sign) - sign);
         return (number){(double)integer, integer, true};
     }

@@ -143,7 +143,7 @@ static dpt_status index_store(dpt_records *records, const store *found, const ch
         return dpt_leveldb_index(records, found->file, limit);
     if ((records->fd = open(found->file, O_RDONLY | O_CLOEXEC)) < 0)
         return dpt_error("cannot open: %s", strerror(errno));
-    return dpt_equal(found->kind, "lmdb") ? dpt_lmdb_index(records, found->file, limit)
+    return dpt_equal(found->kind, "lmdb") ? dpt_lmdb_index(records, found->mapped, limit)
                                           : index_minidb(records, found->mapped, limit);
 }
 
@@ -153,7 +153,7 @@ dpt_status dpt_records_open(const char *path, const char *kind, size_t limit, dp
     records->fd = -1;
     store found;
     dpt_status status = identify(path, &found);
-    if (!status)
+    if (found.kind)
         status = DPT_AT(index_store(records, &found, kind, limit), "%s", path);
     if (!status && !records->count)
         status = DPT_AT(dpt_error("the database has no records"), "%s", path);

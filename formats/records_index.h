@@ -26,8 +26,8 @@ void dpt_records_add(dpt_records *records, dpt_record_place place);
 DPT_MUST_USE dpt_status dpt_records_add_mapped(dpt_records *records, dpt_bytes file, dpt_bytes key, dpt_bytes value);
 
 /* The caller of these names the store. */
-bool dpt_lmdb_matches(dpt_bytes head);
-DPT_MUST_USE dpt_status dpt_lmdb_index(dpt_records *records, const char *file, size_t limit);
+bool dpt_lmdb_matches(dpt_bytes file);
+DPT_MUST_USE dpt_status dpt_lmdb_index(dpt_records *records, dpt_bytes file, size_t limit);
 DPT_MUST_USE dpt_status dpt_leveldb_index(dpt_records *records, const char *path, size_t limit);
 DPT_MUST_USE dpt_status dpt_leveldb_read(const dpt_leveldb *store, const dpt_record_place *place, dpt_buffer *buffer,
                                          dpt_bytes *out_value);

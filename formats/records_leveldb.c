@@ -31,12 +31,28 @@ static dpt_status check(const dpt_leveldb *store, char *error)
     return status;
 }
 
-static dpt_status copy_file(const char *from, const char *to)
+/* The library takes a log that ends inside an entry for a crash of the writer, and drops the rest in silence. A log is
+ * made of blocks, and a block of fragments: a checksum, a length, a type, and the data. */
+static bool log_is_whole(dpt_bytes log)
+{
+    enum { BLOCK_BYTES = 32768, HEAD_BYTES = 7, FIRST = 2, MIDDLE = 3 };
+    size_t at = log.size ? (log.size - 1) / BLOCK_BYTES * BLOCK_BYTES : 0;
+    int type = 0;
+    while (at + HEAD_BYTES <= log.size) {
+        type = log.data[at + 6];
+        at += HEAD_BYTES + log.data[at + 4] + 256U * log.data[at + 5];
+    }
+    return at == log.size && type != FIRST && type != MIDDLE;
+}
+
+static dpt_status copy_file(const char *from, const char *to, bool is_log)
 {
     dpt_bytes bytes;
     dpt_writer writer;
     DPT_TRY(dpt_file_map(from, &bytes));
-    dpt_status status = dpt_writer_open(to, &writer);
+    dpt_status status = is_log && !log_is_whole(bytes)
+                            ? dpt_error("the LevelDB is cut short, in %s; copy or build it again", basename(from))
+                            : dpt_writer_open(to, &writer);
     if (!status) {
         fwrite(bytes.data, 1, bytes.size, writer.stream);
         status = dpt_writer_close(&writer, DPT_OK);
@@ -52,7 +68,7 @@ static dpt_status mirror_file(const char *original, const char *folder, const ch
     if (dpt_ends_with(name, ".ldb") || dpt_ends_with(name, ".sst"))
         status = symlink(from, to) == 0 ? DPT_OK : dpt_system_error(to, "create a link");
     else if (dpt_ends_with(name, ".log") || dpt_starts_with(name, "MANIFEST-") || dpt_equal(name, "CURRENT"))
-        status = copy_file(from, to);
+        status = copy_file(from, to, !dpt_equal(name, "CURRENT"));
     free(from);
     free(to);
     return status;

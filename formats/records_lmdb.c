@@ -1,114 +1,141 @@
-/* liblmdb walks the tree once, to learn where each record lies in the file. */
+/* Walks an LMDB's B+tree once, to learn where each record lies in the file. liblmdb is not used for this: it trusts
+ * every page, so it dies of a signal on a file that is damaged or cut short, and it does not give offsets. The layout
+ * is that of format version 1 (LMDB 0.9) on a 64-bit little-endian machine. */
 #include "formats/records_index.h"
 
 #include <inttypes.h>
-#include <lmdb.h>
-#include <setjmp.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define REMEDY "; copy or build it again"
+#define MAGIC 0xbeefc0deU
 
-bool dpt_lmdb_matches(dpt_bytes head)
+enum { BRANCH_PAGE = 1, LEAF_PAGE = 2 };
+enum { VALUE_OVERFLOWS = 1, VALUE_IS_DATABASE = 2, KEYS_REPEAT = 4 };
+enum { MAX_DEPTH = 32 };
+
+/* The offsets of the page's nodes follow it, up to `lower`. */
+typedef struct page_head {
+    uint64_t number;
+    uint16_t unused, flags, lower, upper;
+} page_head;
+
+/* The key follows it, and in a leaf then the value, or the number of the page where that starts. */
+typedef struct node_head {
+    uint32_t size; /* of the value; in a branch, with `flags` above it, the child's page */
+    uint16_t flags, key_bytes;
+} node_head;
+
+typedef struct tree_head {
+    uint32_t page_bytes; /* set in the first tree only */
+    uint16_t flags, depth;
+    uint64_t page_counts[3], entries, root;
+} tree_head;
+
+/* Pages 0 and 1. That of the later transaction holds. */
+typedef struct meta_page {
+    page_head head;
+    uint32_t magic, version;
+    uint64_t address, map_bytes;
+    tree_head free_pages, main;
+    uint64_t last_page, transaction;
+} meta_page;
+
+typedef struct walk {
+    dpt_records *records;
+    dpt_bytes file;
+    uint64_t page_bytes, pages;
+    size_t limit;
+} walk;
+
+static bool read_meta(dpt_bytes file, size_t offset, meta_page *out_meta)
 {
-    enum { PAGE_HEADER_BYTES = 16 };
-    return head.size >= PAGE_HEADER_BYTES + 4 && memcmp(head.data + PAGE_HEADER_BYTES, "\xde\xc0\xef\xbe", 4) == 0;
+    if (file.size < offset + sizeof *out_meta)
+        return false;
+    memcpy(out_meta, file.data + offset, sizeof *out_meta);
+    return out_meta->magic == MAGIC;
 }
 
-static dpt_status check(int code)
+bool dpt_lmdb_matches(dpt_bytes file)
 {
-    return code ? dpt_error("cannot read the LMDB: %s" REMEDY, mdb_strerror(code)) : DPT_OK;
+    meta_page meta;
+    return read_meta(file, 0, &meta);
 }
 
-/* The library has no call that tells where it mapped the file. */
-static dpt_status find_mapping(const void *inside, const uint8_t **out_start)
+static dpt_status damaged(uint64_t page)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (!maps)
-        return dpt_system_error("/proc/self/maps", "open");
-    uintptr_t address = (uintptr_t)inside, begin, end, offset;
-    while (!*out_start && fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %*s %" SCNxPTR "%*[^\n]", &begin, &end, &offset) == 3)
-        if (begin <= address && address < end)
-            *out_start = (const uint8_t *)inside - (address - begin + offset);
-    fclose(maps);
-    return *out_start ? DPT_OK : check(MDB_CORRUPTED);
+    return dpt_error("the LMDB is damaged, in page %" PRIu64 REMEDY, page);
 }
 
-typedef struct scan {
-    MDB_env *env;
-    MDB_txn *transaction;
-    MDB_cursor *cursor;
-    jmp_buf damaged;
-} scan;
-
-/* The library meets a damaged page with an assertion, and aborts if this returns. */
-static void on_assertion(MDB_env *env, const char *message)
+static dpt_status add_record(const walk *w, uint64_t number, node_head node, size_t key_at)
 {
-    longjmp(((scan *)mdb_env_get_userctx(env))->damaged, 1);
+    const uint8_t *page = w->file.data + number * w->page_bytes, *value = page + key_at + node.key_bytes;
+    uint64_t overflow;
+    if (node.flags == VALUE_IS_DATABASE)
+        return dpt_error("expected records, found named databases inside the LMDB; Caffe and Caffe2 use none");
+    if (node.flags > VALUE_OVERFLOWS ||
+        key_at + node.key_bytes + (node.flags ? sizeof overflow : node.size) > w->page_bytes)
+        return damaged(number);
+    if (node.flags) {
+        memcpy(&overflow, value, sizeof overflow);
+        if (overflow >= w->pages)
+            return damaged(number);
+        value = w->file.data + overflow * w->page_bytes + sizeof(page_head);
+    }
+    return dpt_records_add_mapped(w->records, w->file, (dpt_bytes){page + key_at, node.key_bytes},
+                                  (dpt_bytes){value, node.size});
 }
 
-static dpt_status open_environment(scan *s, const char *file)
+/* Every page yields a record, so the limit on records also ends a walk in which pages repeat. */
+static dpt_status walk_page(const walk *w, uint64_t number, int depth)
 {
-    DPT_TRY(check(mdb_env_create(&s->env)));
-    mdb_env_set_userctx(s->env, s);
-    mdb_env_set_assert(s->env, on_assertion);
-    /* It then maps only what is in use, and not the writer's reserve, which is often a terabyte. */
-    mdb_env_set_mapsize(s->env, 1);
-    return check(mdb_env_open(s->env, file, MDB_RDONLY | MDB_NOLOCK | MDB_NOTLS | MDB_NOSUBDIR, 0));
-}
-
-/* Reading past the end of the file would raise a signal. */
-static dpt_status check_size(size_t size_bytes, MDB_env *env, size_t *out_entries)
-{
-    MDB_envinfo info;
-    MDB_stat tree;
-    mdb_env_info(env, &info);
-    mdb_env_stat(env, &tree);
-    *out_entries = tree.ms_entries;
-    if (info.me_last_pgno >= size_bytes / tree.ms_psize)
-        return dpt_error("the LMDB is cut short: expected %zu bytes, found %zu" REMEDY,
-                         (info.me_last_pgno + 1) * tree.ms_psize, size_bytes);
-    return DPT_OK;
-}
-
-static dpt_status walk(scan *s, dpt_records *records, const char *path, size_t limit)
-{
-    struct stat info;
-    if (fstat(records->fd, &info) != 0)
-        return dpt_system_error(path, "read");
-    dpt_bytes file = {NULL, (size_t)info.st_size};
-    size_t entries;
-    MDB_dbi tree;
-    DPT_TRY(open_environment(s, path));
-    DPT_TRY(check_size(file.size, s->env, &entries));
-    DPT_TRY(check(mdb_txn_begin(s->env, NULL, MDB_RDONLY, &s->transaction)));
-    DPT_TRY(check(mdb_dbi_open(s->transaction, NULL, 0, &tree)));
-    DPT_TRY(check(mdb_cursor_open(s->transaction, tree, &s->cursor)));
-    while (records->count < limit && records->count < entries) {
-        MDB_val key, value;
-        int code = mdb_cursor_get(s->cursor, &key, &value, MDB_NEXT);
-        DPT_TRY(check(code == MDB_NOTFOUND ? MDB_CORRUPTED : code));
-        if (!file.data)
-            DPT_TRY(find_mapping(key.mv_data, &file.data));
-        DPT_TRY(dpt_records_add_mapped(records, file, (dpt_bytes){key.mv_data, key.mv_size},
-                                       (dpt_bytes){value.mv_data, value.mv_size}));
+    if (number >= w->pages)
+        return damaged(number);
+    const uint8_t *page = w->file.data + number * w->page_bytes;
+    page_head head;
+    memcpy(&head, page, sizeof head);
+    if (head.number != number || !(head.flags & (depth > 1 ? BRANCH_PAGE : LEAF_PAGE)) || head.lower <= sizeof head ||
+        head.lower > w->page_bytes)
+        return damaged(number);
+    for (size_t slot = sizeof head; slot < head.lower && w->records->count < w->limit; slot += sizeof(uint16_t)) {
+        uint16_t at;
+        node_head node;
+        memcpy(&at, page + slot, sizeof at);
+        if (at < head.lower || at + sizeof node > w->page_bytes)
+            return damaged(number);
+        memcpy(&node, page + at, sizeof node);
+        DPT_TRY(depth > 1 ? walk_page(w, (uint64_t)node.flags << 32 | node.size, depth - 1)
+                          : add_record(w, number, node, at + sizeof node));
     }
     return DPT_OK;
 }
 
-static dpt_status walk_guarded(scan *s, dpt_records *records, const char *file, size_t limit)
+dpt_status dpt_lmdb_index(dpt_records *records, dpt_bytes file, size_t limit)
 {
-    if (setjmp(s->damaged))
-        return check(MDB_CORRUPTED);
-    return walk(s, records, file, limit);
-}
-
-dpt_status dpt_lmdb_index(dpt_records *records, const char *file, size_t limit)
-{
-    scan s = {0};
-    dpt_status status = walk_guarded(&s, records, file, limit);
-    mdb_cursor_close(s.cursor);
-    mdb_txn_abort(s.transaction);
-    mdb_env_close(s.env);
-    return status;
+    meta_page meta, second;
+    if (!read_meta(file, 0, &meta))
+        return damaged(0);
+    uint64_t page_bytes = meta.free_pages.page_bytes;
+    if (meta.version != 1)
+        return dpt_error("expected version 1 of LMDB's format, found %" PRIu32, meta.version);
+    if (page_bytes < 512 || page_bytes % 512)
+        return damaged(0);
+    if (read_meta(file, page_bytes, &second))
+        meta = second.transaction > meta.transaction ? second : meta;
+    else if (file.size >= 2 * page_bytes)
+        return damaged(1);
+    if (meta.last_page >= file.size / page_bytes)
+        return dpt_error("the LMDB is cut short: expected %" PRIu64 " bytes, found %zu" REMEDY,
+                         (meta.last_page + 1) * page_bytes, file.size);
+    if (meta.main.flags & KEYS_REPEAT)
+        return dpt_error("expected one record for each key, found an LMDB made with MDB_DUPSORT");
+    uint64_t entries = meta.main.entries;
+    if (meta.main.depth > MAX_DEPTH || entries > file.size / sizeof(node_head))
+        return damaged(0);
+    walk w = {records, file, page_bytes, meta.last_page + 1, limit <= entries ? limit : entries + 1};
+    if (entries)
+        DPT_TRY(walk_page(&w, meta.main.root, meta.main.depth));
+    if (records->count != (limit < entries ? limit : entries))
+        return dpt_error("the LMDB is damaged: it claims %" PRIu64 " records, and holds another number" REMEDY,
+                         entries);
+    return DPT_OK;
 }

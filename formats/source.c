@@ -87,6 +87,7 @@ static dpt_status open_image(const dpt_source *source, dpt_sample_scratch *scrat
 static dpt_status load(const dpt_source *source, dpt_sample_scratch *scratch, int64_t index, sample *out_sample)
 {
     out_sample->file = (dpt_bytes){0};
+    out_sample->record.count = 0;
     if (source->records) {
         dpt_bytes value;
         DPT_TRY(dpt_records_read(source->records, (size_t)index, &scratch->record, &value));

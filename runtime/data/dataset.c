@@ -3,6 +3,7 @@
 #include "support/random.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 
 /* Keep the uses of the seed here apart from each other, and from those of the ops. */
 enum { ORDER_KEY = 0x6f726472, TRANSFORM_KEY = 0x63726f70, SYNTHETIC_KEY = 0x73796e74 };
@@ -159,6 +160,16 @@ static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
     }
 }
 
+/* Pages of a mapped file count against the process once read, so those of a large feed are given back now and then. */
+static void release_pages(const dpt_dataset_input *input, int64_t position)
+{
+    enum { LARGE_BYTES = 64 << 20, MAPPED_AT_ONCE_BYTES = 64 << 10 };
+    uint64_t rows = 1 + LARGE_BYTES / 4 / (input->sample_bytes + MAPPED_AT_ONCE_BYTES);
+    if (input->feed_file.size > LARGE_BYTES && !input->feed.fortran_order &&
+        dpt_random_bits(0, (uint64_t)position) % rows == 0)
+        madvise((void *)input->feed_file.data, input->feed_file.size, MADV_DONTNEED);
+}
+
 static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample_scratch *scratch, int64_t position,
                               void *const *buffers, int64_t row)
 {
@@ -187,6 +198,7 @@ dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scra
         if (dataset->options.synthetic) {
             synthesize(input, key_for(dataset, SYNTHETIC_KEY, i, position), out);
         } else if (input->feed_path) {
+            release_pages(input, position);
             int64_t index = index_at(dataset, input->message->source, position);
             DPT_TRY(DPT_AT(dpt_npy_read_row(&input->feed, index, (dpt_type)input->message->type, out),
                            "%s: row %" PRId64 ": input '%s'", input->feed_path, index, input->message->name));

@@ -52,6 +52,15 @@ def test_each_store_is_shared_and_left_untouched():
     same(read(source("store/lmdb/data.mdb"))[0], IMAGES[:1])
 
 
+def test_records_that_span_pages_and_a_tree_of_three_levels():
+    arrays = pixels(5, 40000)
+    for make in STORES:
+        make(make.__name__, [protos(array) for array in arrays])
+        same(read(source(make.__name__, fields=1), rows=5)[0], arrays)
+    lmdb("deep", [datum(pixels(1, 1, 1), i) + field(9, bytes(1300)) for i in range(1500)])
+    same(read(source("deep"), rows=1500)[1], range(1500))
+
+
 def test_each_type_of_tensor():
     values = rng.integers(-300, 300, (2, 400))
     arrays = [values.astype(dtype) for dtype in ["f4", "f8", "f2", "i2", "i4", "i8", "u1", "?"]]
@@ -128,13 +137,15 @@ def test_stores_that_are_cut_or_damaged():
         make(make.__name__, RECORDS)
     (table,) = Path("leveldb").glob("*.ldb")
     whole = Path("lmdb/data.mdb").read_bytes()
-    for path, words in (Path("minidb"), "cut short"), (Path("lmdb/data.mdb"), "cut short"), (table, "LevelDB"):
-        os.truncate(path, path.stat().st_size - 100)
-        says(refusal(source(path.parts[0])), path.parts[0], words)
+    (log,) = Path("leveldb").glob("*.log")
+    for path in Path("minidb"), Path("lmdb/data.mdb"), table, log:
+        os.truncate(path, path.stat().st_size - 10)
+        says(refusal(source(path.parts[0])), path.parts[0], "read the LevelDB" if path == table else "cut short")
     page = os.sysconf("SC_PAGE_SIZE")
     for at in range(2 * page, len(whole), page):
-        Path("lmdb/data.mdb").write_bytes(whole[:at] + bytes(page) + whole[at + page :])
-        says(refusal(source("lmdb")), "lmdb: error", "copy or build it again")
+        for junk in bytes(page), whole[at : at + 16] + pixels(page - 16).tobytes():
+            Path("lmdb/data.mdb").write_bytes(whole[:at] + junk + whole[at + page :])
+            says(refusal(source("lmdb")), "lmdb: error", "damaged")
 
 
 run_cases(globals())

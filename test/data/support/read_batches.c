@@ -77,7 +77,7 @@ static dpt_status save(const char *path, const Dpt__Input *input, const char *da
 
 static dpt_status run(const char *path, const char *out)
 {
-    Dpt__Program *program = NULL;
+    Dpt__Program *program = &(Dpt__Program)DPT__PROGRAM__INIT;
     dpt_loader *loader;
     DPT_TRY(read_program(path, &program));
     DPT_TRY(probe(program));
