@@ -51,7 +51,8 @@ $(BUILD)/bin/dpt-data: LIBS := -fopenmp
 $(BUILD)/bin/dpt-run: LIBS := $(RUNTIME_LIBS)
 $(PROGRAMS):
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(LIBS) $(BASE_LIBS) $(LDLIBS)
+	@echo LINK $@
+	@$(LINK) -o $@ $^ $(LIBS) $(BASE_LIBS) $(LDLIBS)
 
 $(BUILD)/lib/%.a:
 	@mkdir -p $(@D)

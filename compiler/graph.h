@@ -28,6 +28,7 @@ typedef struct dpt_state {
     dpt_value *initial; /* in the init graph; NULL if nothing gives one */
     /* For a net that dpt completes. A parameter's multipliers start at 1. */
     float lr_mult, decay_mult;
+    dpt_value *gradient;             /* in the step, once it is differentiated */
     DPT_VEC(Dpt__LayerBlob *) blobs; /* of Caffe layers; several if it is shared */
 } dpt_state;
 
@@ -84,6 +85,7 @@ typedef struct dpt_graph {
     dpt_arena *arena;
     const char *name;
     int64_t batch; /* the samples that its shapes hold; 0 if unknown */
+    int devices;   /* that it is cloned for; 0 until then */
     dpt_op_list ops;
     dpt_value_list values; /* all that were ever made */
     dpt_value_list inputs;
@@ -110,6 +112,8 @@ void dpt_graph_append(dpt_graph *graph, dpt_op *op);
 /* Applies every `replacement` to the outputs and losses, then forgets them. */
 void dpt_graph_resolve(dpt_graph *graph);
 void dpt_graph_count_uses(dpt_graph *graph);
+/* Drops the ops that lead to no output and no state, and the optional outputs that nothing reads. */
+void dpt_graph_prune(dpt_graph *graph);
 /* A deep copy, with the same value ids. States and sources stay shared. */
 dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name);
 /* A copy of OP with arrays and attributes of its own, in no graph yet. Its outputs still name OP as their producer. */

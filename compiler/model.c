@@ -94,3 +94,11 @@ dpt_graph_list dpt_model_graphs(dpt_model *model)
     }
     return graphs;
 }
+
+dpt_status dpt_model_each_graph(dpt_model *model, dpt_status (*rewrite)(dpt_graph *graph))
+{
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs)
+        DPT_TRY(rewrite(graph));
+    return DPT_OK;
+}

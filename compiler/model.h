@@ -14,6 +14,14 @@ typedef struct dpt_test {
     bool is_derived; /* from the training net, so its batch is one device's share of that net's */
 } dpt_test;
 
+/* Each adds invariants that the verifier checks from then on. */
+typedef enum {
+    DPT_STAGE_REDUCED = 1 << 0,
+    DPT_STAGE_SPLIT = 1 << 1,
+    DPT_STAGE_BROADCAST = 1 << 2,
+    DPT_STAGE_CLONED = 1 << 3,
+} dpt_stage;
+
 typedef struct dpt_model {
     dpt_arena arena;
     dpt_options options;
@@ -31,7 +39,8 @@ typedef struct dpt_model {
     int64_t accumulate; /* batches to an update */
     bool keeps_modes;   /* the net says for itself which layers run as in a test, so they are not switched */
     bool has_gradients; /* it came with its own gradient and update ops */
-    bool is_cloned;
+    unsigned stages;    /* the dpt_stage bits reached */
+    int64_t rows;       /* one device's share of the global batch; 0 if unknown */
 
     dpt_strings notes, differences, missing; /* as in plan.proto */
     dpt_strings warnings;
@@ -63,5 +72,6 @@ static inline int64_t dpt_model_replicas(const dpt_model *model)
 /* Every graph that reads inputs: the step, then the tests'. */
 typedef DPT_VEC(dpt_graph *) dpt_graph_list;
 dpt_graph_list dpt_model_graphs(dpt_model *model);
+DPT_MUST_USE dpt_status dpt_model_each_graph(dpt_model *model, dpt_status (*rewrite)(dpt_graph *graph));
 
 #endif

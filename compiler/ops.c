@@ -22,15 +22,15 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
     [DPT_OP_UNKNOWN] = {"", NULL, "N*", "X*", "", .place = dpt_place_unknown},
 
     /* transpose=1: W is [in, out]. relu=1, here and below: a Relu follows, fused. */
-    [DPT_OP_FC] = {"FC", NULL, "xwW", "x", "axis:i axis_w:i transpose:i relu:i", DPT_ACROSS_AXIS, dpt_infer_fc,
-        .gradient = {DPT_OP_FC_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6},
+    [DPT_OP_FC] = {"FC", NULL, "xwW", "x", "axis:i axis_w:i transpose:i relu:i", DPT_ACROSS_AXIS | DPT_DECAYS,
+        dpt_infer_fc, .gradient = {DPT_OP_FC_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6},
     [DPT_OP_FC_GRADIENT] = {"FCGradient", NULL, "xwg", "PPX", "", GRADIENT_OF(DPT_OP_FC)},
-    [DPT_OP_CONV] = {"Conv", "Conv2D", "xwW", "x", CONV "relu:i", .infer = dpt_infer_conv,
+    [DPT_OP_CONV] = {"Conv", "Conv2D", "xwW", "x", CONV "relu:i", DPT_DECAYS, dpt_infer_conv,
         .gradient = {DPT_OP_CONV_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6, 3, 1},
     [DPT_OP_CONV_GRADIENT] = {"ConvGradient", "Conv2DGradient", "xwg", "PPX", "", GRADIENT_OF(DPT_OP_CONV),
         .spatial_inputs = 7, 5},
     [DPT_OP_CONV_TRANSPOSE] = {"ConvTranspose", NULL, "xwW", "x", CONV "adj:i adj_h:i adj_w:i adjs:I",
-        .infer = dpt_infer_conv_transpose, .gradient = {DPT_OP_CONV_TRANSPOSE_GRADIENT, "i0 i1 g0", "1 2 0"},
+        DPT_DECAYS, dpt_infer_conv_transpose, .gradient = {DPT_OP_CONV_TRANSPOSE_GRADIENT, "i0 i1 g0", "1 2 0"},
         .weights = 6, 3, 1},
     [DPT_OP_CONV_TRANSPOSE_GRADIENT] = {"ConvTransposeGradient", NULL, "xwg", "PPX", "",
         GRADIENT_OF(DPT_OP_CONV_TRANSPOSE), .spatial_inputs = 7, 5},
@@ -54,8 +54,8 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
      * With a count, mean and var are Caffe's running sums, which it divides. lower-batch-norm replaces this op and its
      * gradient by the five that follow them. */
     [DPT_OP_SPATIAL_BN] = {"SpatialBN", NULL, "xWWwwW", "xWWWWW", "is_test:i epsilon:f momentum:f num_batches:i",
-        DPT_HAS_TEST_MODE, dpt_infer_spatial_bn, .gradient = {DPT_OP_SPATIAL_BN_GRADIENT, "i0 i1 g0 o3 o4", "0 1 2"},
-        .weights = 6, 1, 1},
+        DPT_HAS_TEST_MODE | DPT_DECAYS, dpt_infer_spatial_bn,
+        .gradient = {DPT_OP_SPATIAL_BN_GRADIENT, "i0 i1 g0 o3 o4", "0 1 2"}, .weights = 6, 1, 1},
     [DPT_OP_SPATIAL_BN_GRADIENT] = {"SpatialBNGradient", NULL, "xWgll", "XPP", "", GRADIENT_OF(DPT_OP_SPATIAL_BN),
         .spatial_inputs = 5, 1},
     /* (X, [scale], [bias], [stats], [addend]) -> Y, [saved_mean], [saved_inv_std], [moments].
@@ -72,8 +72,9 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
         dpt_infer_channel_moments},
     /* (mean, var, [count]) -> stats */
     [DPT_OP_STORED_MOMENTS] = {"StoredMoments", NULL, "wwW", "w", "", DPT_IS_INTERNAL, dpt_infer_stored_moments},
-    /* (mean, var, [count], moments) -> mean, var, [count]. Each becomes keep * itself + gain * the new. */
-    [DPT_OP_RUNNING_MOMENTS] = {"RunningMoments", NULL, "wwWw", "wwW", "keep:f gain:f",
+    /* (mean, var, [count], moments) -> mean, var, [count]. Each becomes keep * itself + gain * the new.
+     * With `batches`, the moments are an Accumulate of that many, and it stands for as many steps. */
+    [DPT_OP_RUNNING_MOMENTS] = {"RunningMoments", NULL, "wwWw", "wwW", "keep:f gain:f batches:i",
         DPT_IS_INTERNAL | DPT_IS_OPTIMIZER, dpt_infer_in_place},
 
     ACTIVATION(DPT_OP_RELU, "Relu", ""),
@@ -98,7 +99,7 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
         {DPT_OP_SUB_GRADIENT, "g0 i0 i1", "0 1"}, .weights = 3},
     [DPT_OP_SUB_GRADIENT] = {"SubGradient", NULL, "gss", "XX", "", GRADIENT_OF(DPT_OP_SUB),
         .place = dpt_place_binary_gradient},
-    [DPT_OP_MUL] = {"Mul", NULL, "gg", "x", BINARY, 0, dpt_infer_binary, dpt_place_product,
+    [DPT_OP_MUL] = {"Mul", NULL, "gg", "x", BINARY, DPT_DECAYS, dpt_infer_binary, dpt_place_product,
         {DPT_OP_MUL_GRADIENT, "g0 i0 i1", "0 1"}, .weights = 3},
     [DPT_OP_MUL_GRADIENT] = {"MulGradient", NULL, "gxx", "XX", "", GRADIENT_OF(DPT_OP_MUL),
         .place = dpt_place_binary_gradient},
@@ -149,7 +150,7 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
     [DPT_OP_NHWC2NCHW] = {"NHWC2NCHW", NULL, "g", "x", "", .infer = dpt_infer_order_switch,
         .gradient = {DPT_OP_NCHW2NHWC, "g0", "0"}},
     [DPT_OP_CAST] = {"Cast", NULL, "n", "x", "to:? from_type:?", .infer = dpt_infer_cast,
-        .gradient.rule = dpt_gradient_cast},
+        .gradient.rule = dpt_gradient_sum},
     [DPT_OP_COPY] = {"Copy", "EnsureCPUOutput CopyFromCPUInput CopyCPUToGPU CopyGPUToCPU Alias", "a", "x", "",
         .infer = dpt_infer_same, .gradient.rule = dpt_gradient_sum},
     [DPT_OP_STOP_GRADIENT] = {"StopGradient", NULL, "a", "x", "", DPT_NO_GRADIENT, dpt_infer_same},

@@ -82,6 +82,7 @@ enum {
     DPT_HAS_TEST_MODE = 1 << 7, /* `is_test` */
     DPT_NO_GRADIENT = 1 << 8,   /* gradients stop here, by design */
     DPT_ACROSS_AXIS = 1 << 9,   /* it mixes the elements along `axis`, and so the rows if that is 0 */
+    DPT_DECAYS = 1 << 10,       /* Caffe2's optimisers decay its input 1 */
 };
 
 typedef struct dpt_op_info {
@@ -121,6 +122,7 @@ const dpt_op_info *dpt_op_lookup(const char *type);
 /* The lower-case letter of a signature for the operand at INDEX; 0 past its end. */
 char dpt_signature_letter(const char *signature, size_t index);
 bool dpt_signature_requires(const char *signature, size_t index);
+bool dpt_op_reads_label(const dpt_op *op, size_t index);
 /* The KIND letter of an attribute that INFO implements, or 0. */
 char dpt_op_attr_kind(const dpt_op_info *info, const char *name);
 

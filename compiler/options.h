@@ -1,4 +1,4 @@
-/* What the user asks of a compile. cli names are in tools/compile; a zero, NULL or NaN means "not given". */
+/* What the user asks of a compile. tools/compile has the flags. A zero, NULL or NaN means "not given". */
 #ifndef DPT_COMPILER_OPTIONS_H
 #define DPT_COMPILER_OPTIONS_H
 
@@ -29,6 +29,7 @@ typedef struct dpt_options {
     const char *optimizer, *lr_policy;
     double lr, momentum, weight_decay, gamma, power, clip_gradients;
     int64_t stepsize, max_iter, warmup;
+    DPT_VEC(int64_t) stepvalues;
     dpt_strings lr_mults, freeze;
     int64_t num_labels;
     bool freeze_bn, forward_only;

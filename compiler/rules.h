@@ -24,7 +24,7 @@ dpt_place_rule dpt_place_unknown, dpt_place_batch_norm, dpt_place_sum, dpt_place
 
 typedef void dpt_gradient_rule(const dpt_backward *backward);
 dpt_gradient_rule dpt_gradient_div, dpt_gradient_scale, dpt_gradient_pow, dpt_gradient_sum, dpt_gradient_weighted_sum,
-    dpt_gradient_max, dpt_gradient_concat, dpt_gradient_split, dpt_gradient_reshape, dpt_gradient_cast;
+    dpt_gradient_max, dpt_gradient_concat, dpt_gradient_split, dpt_gradient_reshape;
 
 /* Sets the shape of output INDEX, if the op has it. */
 void dpt_infer_set(dpt_op *op, size_t index, dpt_shape shape);
@@ -33,6 +33,7 @@ DPT_MUST_USE dpt_status dpt_expect_shape(dpt_value *value, dpt_shape shape);
 /* The same, but any shape with as many elements will do. */
 DPT_MUST_USE dpt_status dpt_expect_count(dpt_value *value, dpt_shape shape);
 DPT_MUST_USE dpt_status dpt_expect_rank(const dpt_value *value, int least, int most);
+DPT_MUST_USE dpt_status dpt_expect_type(const dpt_value *value, dpt_type type);
 /* Refuses an attribute that is set to anything but the one value that we implement. */
 DPT_MUST_USE dpt_status dpt_expect_default(const dpt_op *op, const char *name, int64_t implemented);
 /* Reads `axis`, which may count from the end, and writes it back as a number from 0 to below LIMIT. */
@@ -40,5 +41,8 @@ DPT_MUST_USE dpt_status dpt_infer_axis(dpt_arena *arena, dpt_op *op, int fallbac
 
 /* Caffe2's DataType number for TYPE. */
 int64_t dpt_caffe2_type_number(dpt_type type);
+
+/* Where the first axis of a binary op's operand SIDE (0 or 1), of that RANK, lies among OUT_RANK axes. */
+int dpt_broadcast_offset(const dpt_op *op, int side, int rank, int out_rank);
 
 #endif

@@ -38,6 +38,20 @@ dpt_status dpt_shape_make(const int64_t *dims, size_t rank, dpt_shape *out_shape
     return DPT_OK;
 }
 
+dpt_status dpt_shape_batch(int64_t rows, const dpt_shape *sample, dpt_shape *out_shape)
+{
+    int64_t dims[DPT_MAX_RANK + 1] = {rows};
+    memcpy(dims + 1, sample->dims, sizeof sample->dims);
+    return dpt_shape_make(dims, (size_t)sample->rank + 1, out_shape);
+}
+
+dpt_shape dpt_shape_sample(const dpt_shape *batch)
+{
+    dpt_shape sample = {.rank = batch->rank > 0 ? batch->rank - 1 : batch->rank};
+    memcpy(sample.dims, batch->dims + 1, sizeof sample.dims - sizeof *sample.dims);
+    return sample;
+}
+
 int64_t dpt_shape_span(const dpt_shape *shape, int begin, int end)
 {
     int64_t count = 1;

@@ -34,6 +34,9 @@ const char *dpt_type_name(dpt_type type);
 
 /* Refuses too many dimensions, a dimension below 1, and more than DPT_MAX_ELEMENTS. */
 DPT_MUST_USE dpt_status dpt_shape_make(const int64_t *dims, size_t rank, dpt_shape *out_shape);
+/* SAMPLE with ROWS put in front, and the reverse, which leaves an unknown shape unknown. */
+DPT_MUST_USE dpt_status dpt_shape_batch(int64_t rows, const dpt_shape *sample, dpt_shape *out_shape);
+dpt_shape dpt_shape_sample(const dpt_shape *batch);
 /* The product of dims[begin..end). */
 int64_t dpt_shape_span(const dpt_shape *shape, int begin, int end);
 int64_t dpt_shape_count(const dpt_shape *shape);

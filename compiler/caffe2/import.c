@@ -1,0 +1,294 @@
+/* Caffe2 names blobs and overwrites them freely. This follows each name to the value that it holds at each op, and
+ * decides for each name that nothing in the net defines whether it is an input or a state. */
+#include "compiler/caffe2/import.h"
+
+#include "compiler/caffe2/importer.h"
+#include "compiler/sources.h"
+#include "formats/source.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    dpt_model *model;
+    dpt_map initial;   /* name -> value of the init graph */
+    dpt_map databases; /* name -> CreateDB */
+    dpt_map read_databases;
+    /* Of the net being imported: */
+    const dpt_caffe2_net *net;
+    dpt_graph *graph;
+    dpt_map blobs;   /* name -> its value now */
+    dpt_map written; /* name -> non-NULL if any op of the net writes it */
+    bool past_forward;
+} importer;
+
+/* A read of a name that the net has not written yet. */
+typedef struct {
+    const char *name;
+    const dpt_op_info *info;
+    size_t index;
+} first_read;
+
+static bool is_label(first_read read)
+{
+    return dpt_op_reads_label(&(dpt_op){.info = read.info}, read.index);
+}
+
+static bool is_weight(first_read read)
+{
+    return strchr("wch", dpt_signature_letter(read.info->inputs, read.index)) ||
+           (read.index > 0 && read.index < 32 && read.info->weights >> read.index & 1);
+}
+
+static dpt_status add_input(importer *im, const char *name, dpt_type type, dpt_shape shape, dpt_value **out_value)
+{
+    dpt_graph *graph = im->graph;
+    *out_value = dpt_graph_input(graph, name, type, shape);
+    if (shape.rank < 1)
+        return DPT_OK;
+    if (graph->batch && graph->batch != shape.dims[0])
+        return dpt_error("'%s' has a batch of %" PRId64 ", but another input has %" PRId64 "; give all the same first "
+                         "dimension",
+                         name, shape.dims[0], graph->batch);
+    graph->batch = shape.dims[0];
+    return DPT_OK;
+}
+
+/* The first input of a net with no reader can take its shape from --train-data. */
+static dpt_status add_unshaped_input(importer *im, first_read read, dpt_value **out_value)
+{
+    const dpt_options *options = &im->model->options;
+    int64_t batch = options->batch_size ? options->batch_size : options->batch_per_device;
+    if (im->graph->inputs.count || !options->train_data)
+        return add_input(im, read.name, DPT_FLOAT, DPT_NO_SHAPE, out_value);
+    Dpt__Source *source;
+    dpt_fields fields;
+    DPT_TRY(dpt_source_from_flags(im->model, &DPT_NO_SHAPE, read.info == &dpt_ops[DPT_OP_NHWC2NCHW], &source));
+    DPT_TRY(dpt_source_probe(source, &fields));
+    dpt_shape shape;
+    DPT_TRY(dpt_shape_batch(batch ? batch : 1, &fields.shapes[0], &shape));
+    return add_input(im, read.name, DPT_FLOAT, shape, out_value);
+}
+
+/* The init net may fill an input too, so that Caffe2 can build the net: the translator's `data` is one. */
+static bool is_placeholder(const importer *im, first_read read)
+{
+    bool is_first_input = read.index == 0 && !im->graph->inputs.count && !im->model->options.inputs.count &&
+                          !im->past_forward && !is_weight(read) && !(read.info->flags & DPT_IS_FILL);
+    return is_label(read) || (is_first_input && !dpt_map_get(&im->written, read.name));
+}
+
+static dpt_state *add_state(importer *im, const char *name, dpt_value *initial)
+{
+    dpt_state *state =
+        dpt_model_state(im->model, name, initial ? initial->type : DPT_FLOAT, initial ? initial->shape : DPT_NO_SHAPE);
+    state->decay_mult = 0;
+    if (initial)
+        dpt_state_set_initial(state, initial);
+    return state;
+}
+
+static bool is_declared(const importer *im, const char *name)
+{
+    DPT_FOR (input, im->net->inputs)
+        if (dpt_equal(input, name))
+            return true;
+    return !im->net->inputs.count;
+}
+
+static dpt_status undefined(const importer *im, first_read read)
+{
+    if (is_weight(read) && im->model->init_path)
+        return dpt_error("'%s' is not in the init net %s; give the right one with --init", read.name,
+                         im->model->init_path);
+    dpt_guess guess = {.typed = read.name};
+    DPT_FOR (value, im->graph->values)
+        dpt_guess_offer(&guess, value->name);
+    if (guess.best)
+        return dpt_error("nothing defines '%s'; did you mean '%s'? If it is an input, give --input %s=SHAPE", read.name,
+                         guess.best, read.name);
+    return dpt_error("nothing defines '%s'; if it is an input, give --input %s=SHAPE", read.name, read.name);
+}
+
+static dpt_status define(importer *im, first_read read, dpt_value **out_value)
+{
+    dpt_model *model = im->model;
+    const dpt_input_option *given = dpt_options_take_input(&model->options, read.name);
+    if (given)
+        return add_input(im, read.name,
+                         !given->has_type && is_label(read) && given->shape.rank == 1 ? DPT_INT32 : given->type,
+                         given->shape, out_value);
+    dpt_state *state = dpt_map_get(&model->states_by_name, read.name);
+    dpt_value *initial = dpt_map_get(&im->initial, read.name);
+    if (!state && initial && is_placeholder(im, read))
+        return initial->shape.rank >= 2 && !is_label(read)
+                   ? add_input(im, read.name, initial->type, initial->shape, out_value)
+                   : add_unshaped_input(im, read, out_value);
+    if (!state && !initial) {
+        bool has_inputs = model->options.inputs.count > 0;
+        bool like_state =
+            !is_label(read) && (is_weight(read) || im->past_forward || (has_inputs && !model->init_path) ||
+                                (read.index > 0 && dpt_map_get(&im->written, read.name)));
+        if (!is_declared(im, read.name) || (model->init_path && !is_label(read) && (like_state || has_inputs)))
+            return undefined(im, read);
+        if (!like_state)
+            return add_unshaped_input(im, read, out_value);
+    }
+    *out_value = dpt_graph_state(im->graph, state ? state : add_state(im, read.name, initial));
+    return DPT_OK;
+}
+
+static dpt_status read_inputs(importer *im, const Caffe2__OperatorDef *def, dpt_value **inputs)
+{
+    const dpt_op_info *info = dpt_op_lookup(def->type);
+    im->past_forward |= info->forward || def->is_gradient_op;
+    for (size_t i = 0; i < def->n_input; i++) {
+        first_read read = {def->input[i], info, i};
+        if (!(inputs[i] = dpt_map_get(&im->blobs, read.name))) {
+            if (im->graph == im->model->init)
+                return dpt_error("nothing defines '%s'", read.name);
+            DPT_TRY(define(im, read, &inputs[i]));
+            dpt_map_set(&im->model->arena, &im->blobs, read.name, inputs[i]);
+        }
+        if (inputs[i] && inputs[i]->state && i == 1 && info->flags & DPT_DECAYS)
+            inputs[i]->state->decay_mult = 1;
+    }
+    return DPT_OK;
+}
+
+static dpt_status add_reader(importer *im, const Caffe2__OperatorDef *def, dpt_value **outputs)
+{
+    const Caffe2__OperatorDef *create = def->n_input == 1 ? dpt_map_get(&im->databases, def->input[0]) : NULL;
+    if (!create || im->graph == im->model->init)
+        return dpt_error("expected to read what a CreateDB made; give the init net that has it with --init");
+    if (dpt_map_get(&im->read_databases, def->input[0]) == im->graph)
+        return dpt_error("two ops read '%s' in one step, which is not implemented; give each its own database",
+                         def->input[0]);
+    dpt_map_set(&im->model->arena, &im->read_databases, def->input[0], im->graph);
+    return dpt_caffe2_add_reader(im->model, im->graph, def, create, outputs);
+}
+
+static dpt_status add_op(importer *im, dpt_caffe2_op op)
+{
+    dpt_model *model = im->model;
+    Caffe2__OperatorDef def = *op.def;
+    if (dpt_equal(def.type, "CreateDB") && def.n_output == 1) {
+        dpt_map_set(&model->arena, &im->databases, def.output[0], (void *)op.def);
+        return DPT_OK;
+    }
+    if (dpt_equal(def.type, "Free")) /* memonger's; dpt plans its own memory */
+        return DPT_OK;
+    if (dpt_equal(def.type, "Iter") && !def.n_input) { /* the old form names its counter only as the output */
+        def.input = def.output;
+        def.n_input = def.n_output;
+    }
+    if (!def.n_output)
+        dpt_model_tell(model, &model->warnings, "%s writes no blob, and is left out", op.origin);
+    dpt_value **inputs = DPT_NEW(&model->arena, dpt_value *, def.n_input + def.n_output),
+              **outputs = inputs + def.n_input;
+    /* Given values are loaded once, so in a step they become a constant. */
+    bool hoisted = im->graph != model->init && !def.n_input && dpt_starts_with(def.type, "GivenTensor");
+    if (dpt_caffe2_is_reader(&def)) {
+        DPT_TRY(DPT_AT(add_reader(im, &def, outputs), "%s", op.origin));
+    } else {
+        DPT_TRY(DPT_AT(read_inputs(im, &def, inputs), "%s", op.origin));
+        DPT_TRY(dpt_caffe2_add_op(model, hoisted ? model->init : im->graph, (dpt_caffe2_op){&def, op.origin}, inputs,
+                                  outputs));
+    }
+    for (size_t i = 0; i < def.n_output; i++) {
+        if (hoisted) {
+            dpt_state *state = add_state(im, def.output[i], outputs[i]);
+            state->lr_mult = 0;
+            outputs[i] = dpt_graph_state(im->graph, state);
+        }
+        dpt_map_set(&model->arena, &im->blobs, def.output[i], outputs[i]);
+    }
+    return DPT_OK;
+}
+
+static dpt_status add_net(importer *im, const dpt_caffe2_net *net, dpt_graph *graph)
+{
+    im->net = net;
+    im->graph = graph;
+    im->blobs = im->written = (dpt_map){0};
+    im->past_forward = false;
+    DPT_FOR (op, net->ops)
+        for (size_t i = 0; i < op.def->n_output; i++)
+            dpt_map_set(graph->arena, &im->written, op.def->output[i], graph);
+    DPT_FOR (op, net->ops)
+        DPT_TRY(add_op(im, op));
+    return DPT_OK;
+}
+
+/* A state that the step read, and whose name it then wrote, carries the last such value to the next step. */
+static dpt_status bind_state_writes(importer *im)
+{
+    DPT_FOR (start, im->graph->state_values) {
+        dpt_value *end = start ? dpt_map_get(&im->blobs, start->name) : NULL;
+        if (!end || !end->producer)
+            continue;
+        end->state = start->state;
+        bool known = dpt_shape_known(&start->shape) && dpt_shape_known(&end->shape);
+        if (known && (end->type != start->type || dpt_shape_count(&end->shape) != dpt_shape_count(&start->shape)))
+            return DPT_AT(dpt_error("'%s' starts a step as %s and ends it as %s; write the result to another blob",
+                                    start->name, dpt_shape_text(&start->shape).text, dpt_shape_text(&end->shape).text),
+                          "%s", end->producer->origin);
+    }
+    return DPT_OK;
+}
+
+static dpt_status add_outputs(importer *im, const dpt_strings *names)
+{
+    DPT_FOR (name, *names) {
+        dpt_value *value = dpt_map_get(&im->blobs, name);
+        if (!value)
+            return DPT_AT(dpt_error("no op writes the output '%s'", name), "%s", im->net->path);
+        bool repeated = false;
+        DPT_FOR (output, im->graph->outputs)
+            repeated |= output->value == value;
+        if (!value->state && value->type != DPT_HANDLE && !repeated)
+            dpt_graph_output(im->graph, name, DPT_OUTPUT_BLOB, value);
+    }
+    return DPT_OK;
+}
+
+/* A weight that no op reads is still the user's, and is saved with the rest. */
+static void keep_unread_weights(importer *im)
+{
+    DPT_FOR (value, im->model->init->values)
+        if (dpt_map_get(&im->initial, value->name) == value && !value->state && !dpt_map_get(&im->blobs, value->name))
+            add_state(im, value->name, value);
+}
+
+static dpt_status add_test_net(importer *im, const char *path)
+{
+    dpt_model *model = im->model;
+    dpt_net_file file;
+    dpt_caffe2_net net = {0};
+    DPT_TRY(dpt_net_file_read(&model->arena, path, &file));
+    if (!file.netdef)
+        return DPT_AT(dpt_error("expected a Caffe2 NetDef, as the training net is"), "%s", path);
+    dpt_caffe2_net_add(&model->arena, &file, file.netdef, &net);
+    dpt_test *test = DPT_NEW(&model->arena, dpt_test, 1);
+    test->batch = dpt_graph_create(&model->arena, file.netdef->name ? file.netdef->name : "test");
+    DPT_PUSH(&model->arena, model->tests, test);
+    DPT_TRY(dpt_caffe2_refuse_parallel(&model->arena, &net));
+    DPT_TRY(add_net(im, &net, test->batch));
+    return add_outputs(im, &net.outputs);
+}
+
+dpt_status dpt_import_caffe2(dpt_model *model, const dpt_net_file *file)
+{
+    dpt_caffe2_net init = {0}, step = {0};
+    importer im = {model};
+    model->file = *file;
+    DPT_TRY(dpt_caffe2_find_nets(model, file, &init, &step));
+    DPT_TRY(dpt_caffe2_refuse_parallel(&model->arena, &step));
+    DPT_TRY(add_net(&im, &init, model->init));
+    im.initial = im.blobs;
+    DPT_TRY(add_net(&im, &step, model->step));
+    DPT_TRY(bind_state_writes(&im));
+    DPT_TRY(add_outputs(&im, &step.outputs));
+    DPT_TRY(add_outputs(&im, &model->options.outputs));
+    keep_unread_weights(&im);
+    return model->options.test_net ? add_test_net(&im, model->options.test_net) : DPT_OK;
+}

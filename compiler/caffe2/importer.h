@@ -1,0 +1,38 @@
+/* What the files of the Caffe2 importer share. */
+#ifndef DPT_COMPILER_CAFFE2_IMPORTER_H
+#define DPT_COMPILER_CAFFE2_IMPORTER_H
+
+#include "compiler/model.h"
+
+typedef struct dpt_caffe2_op {
+    const Caffe2__OperatorDef *def;
+    const char *origin;
+} dpt_caffe2_op;
+
+/* The ops of one or more NetDefs, in the order that they run. */
+typedef struct dpt_caffe2_net {
+    const char *path;
+    DPT_VEC(dpt_caffe2_op) ops;
+    dpt_strings inputs, outputs; /* as declared */
+} dpt_caffe2_net;
+
+/* Appends DEF, which FILE holds, to NET. */
+void dpt_caffe2_net_add(dpt_arena *arena, const dpt_net_file *file, const Caffe2__NetDef *def, dpt_caffe2_net *net);
+/* Finds the init net and the training net: in FILE, by --init, or beside FILE. INIT's path is NULL if there is none. */
+DPT_MUST_USE dpt_status dpt_caffe2_find_nets(dpt_model *model, const dpt_net_file *file, dpt_caffe2_net *init,
+                                             dpt_caffe2_net *step);
+DPT_MUST_USE dpt_status dpt_caffe2_refuse_parallel(dpt_arena *arena, const dpt_caffe2_net *net);
+
+/* Converts DEF's arguments. Each must be one that INFO implements, or one that cannot change a result. */
+DPT_MUST_USE dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__OperatorDef *def, const dpt_op_info *info,
+                                             dpt_attrs *out_attrs);
+/* Adds DEF to GRAPH, given the values of its inputs. Fills OUT_VALUES, one for each of its outputs. */
+DPT_MUST_USE dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op source,
+                                          dpt_value *const *inputs, dpt_value **out_values);
+
+bool dpt_caffe2_is_reader(const Caffe2__OperatorDef *def);
+/* Makes the outputs of the reader op DEF inputs of GRAPH. CREATE is the CreateDB op that it reads. */
+DPT_MUST_USE dpt_status dpt_caffe2_add_reader(dpt_model *model, dpt_graph *graph, const Caffe2__OperatorDef *def,
+                                              const Caffe2__OperatorDef *create, dpt_value **out_values);
+
+#endif
