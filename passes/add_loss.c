@@ -1,0 +1,90 @@
+/* Assumes that the losses that the net has are listed.
+ * Guarantees that a net that dpt must differentiate has shapes and a loss: a final Softmax becomes SoftmaxWithLoss on
+ * a new input, `label`, with Accuracy beside it. */
+#include "passes/passes.h"
+
+static dpt_status require_shapes(const dpt_model *model)
+{
+    DPT_FOR (op, model->step->ops) {
+        if (dpt_op_is(op, DPT_OP_UNKNOWN) && op->outputs[0])
+            return DPT_AT(dpt_error("dpt has no gradient rule for '%s'; replace the op, or give a net that already has "
+                                    "its gradient and update ops, and use --emit caffe2",
+                                    op->type),
+                          "%s", op->origin);
+        for (size_t i = 0; i < op->input_count; i++) {
+            const dpt_value *value = op->inputs[i];
+            if (value && value->state && !value->state->initial)
+                return dpt_error("'%s' has no initial value; give the init net with --init", value->name);
+            if (value && value->input && !dpt_shape_known(&value->shape))
+                return dpt_error(
+                    "the shape of the input '%s' is unknown; give it as --input %s=32x3x224x224, batch first",
+                    value->name, value->name);
+        }
+    }
+    return DPT_OK;
+}
+
+static dpt_value *label_input(dpt_model *model, dpt_builder *builder)
+{
+    dpt_graph *graph = builder->graph;
+    DPT_FOR (input, graph->inputs)
+        if (dpt_equal(input->name, "label"))
+            return input->type == DPT_INT32 ? input
+                                            : dpt_build(builder, DPT_OP_CAST, DPT_IN(input), "label_int32",
+                                                        DPT_ATTRS(DPT_TEXT("to", "int32")));
+    const dpt_input_option *given = dpt_options_take_input(&model->options, "label");
+    return dpt_graph_input(graph, "label", DPT_INT32, given ? given->shape : DPT_NO_SHAPE);
+}
+
+static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
+{
+    dpt_op *softmax = NULL;
+    dpt_graph_count_uses(graph);
+    DPT_FOR (op, graph->ops)
+        if (dpt_op_is(op, DPT_OP_SOFTMAX) &&
+            (!op->outputs[0]->last_reader || dpt_op_is(op->outputs[0]->last_reader, DPT_OP_ACCURACY)))
+            softmax = op;
+    if (!softmax)
+        return dpt_error("this net has no loss and does not end in a Softmax, so there is nothing to train it on; add "
+                         "either, or give --forward-only");
+    dpt_value *scores = softmax->inputs[0], *probabilities = softmax->outputs[0];
+    dpt_builder builder = dpt_builder_for(graph, softmax);
+    dpt_value *label = label_input(model, &builder);
+    dpt_op *loss = dpt_build_op(&builder, DPT_OP_SOFTMAX_WITH_LOSS, DPT_IN(scores, label),
+                                DPT_OUT(probabilities->name, "loss"), softmax->attrs);
+    DPT_TRY(builder.status);
+    if (dpt_shape_count(&label->shape) == graph->batch)
+        label->shape = DPT_SHAPE(graph->batch);
+    DPT_PUSH(graph->arena, graph->losses, loss->outputs[1]);
+    size_t kept = 0;
+    DPT_FOR (output, graph->outputs)
+        if (output->value != probabilities)
+            graph->outputs.items[kept++] = output;
+    graph->outputs.count = kept;
+    if (!probabilities->last_reader)
+        dpt_graph_output(
+            graph, "accuracy", DPT_OUTPUT_BLOB,
+            dpt_build(&builder, DPT_OP_ACCURACY, DPT_IN(loss->outputs[0], label), "accuracy", softmax->attrs));
+    if (graph == model->step)
+        dpt_model_tell(model, &model->notes, "the final Softmax '%s' became a loss on the input 'label'",
+                       softmax->layer);
+    return builder.status;
+}
+
+dpt_status dpt_pass_add_loss(dpt_model *model)
+{
+    if (model->has_gradients || model->options.forward_only)
+        return DPT_OK;
+    DPT_TRY(require_shapes(model));
+    if (model->step->losses.count)
+        return DPT_OK;
+    DPT_TRY(add_loss(model, model->step));
+    DPT_FOR (test, model->tests) {
+        bool has_scalar = false;
+        DPT_FOR (output, test->batch->outputs)
+            has_scalar |= dpt_shape_count(&output->value->shape) == 1;
+        if (!has_scalar)
+            DPT_TRY(add_loss(model, test->batch));
+    }
+    return DPT_OK;
+}

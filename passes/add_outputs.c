@@ -1,0 +1,60 @@
+/* Assumes that the graphs are complete.
+ * Guarantees the outputs that a run needs: the objective, the learning rate and, between shards, whether to stop. An
+ * inference plan gives only values that have rows, since it pads its last batch. */
+#include "passes/passes.h"
+
+static dpt_status add_objective(dpt_model *model, dpt_graph *graph)
+{
+    dpt_builder builder = {graph, "objective", model->options.net};
+    dpt_value **terms = DPT_NEW(graph->arena, dpt_value *, graph->losses.count);
+    DPT_FOR (loss, graph->losses) {
+        if (dpt_op_is(loss->producer, DPT_OP_UNKNOWN) && dpt_model_replicas(model) > 1)
+            return DPT_AT(
+                dpt_error("dpt does not know '%s', so it cannot tell whether this loss is a sum or a mean over "
+                          "the batch; have it give a loss for each sample, and add an AveragedLoss",
+                          loss->producer->type),
+                "%s", loss->producer->origin);
+        bool is_scalar = dpt_shape_known(&loss->shape) && dpt_shape_count(&loss->shape) == 1 && graph->batch != 1;
+        terms[loss_at] = is_scalar || loss->shape.rank == 0
+                             ? loss
+                             : dpt_build(&builder, DPT_OP_SUM_ELEMENTS, DPT_IN(loss),
+                                         dpt_build_name(&builder, loss->name, "_sum"), DPT_NO_ATTRS);
+    }
+    if (graph->losses.count > 1)
+        terms[0] = dpt_build(&builder, DPT_OP_SUM, (dpt_values){terms, graph->losses.count}, "objective", DPT_NO_ATTRS);
+    if (graph->losses.count)
+        dpt_graph_output(graph, "loss", DPT_OUTPUT_LOSS, terms[0]);
+    return builder.status;
+}
+
+static dpt_status keep_row_outputs(dpt_graph *graph)
+{
+    size_t kept = 0;
+    DPT_FOR (output, graph->outputs)
+        if (output->value->shape.rank != 0)
+            graph->outputs.items[kept++] = output;
+    graph->outputs.count = kept;
+    graph->losses.count = 0;
+    return kept ? DPT_OK : dpt_error("this net gives only losses and metrics; name a blob to compute with --output");
+}
+
+dpt_status dpt_pass_add_outputs(dpt_model *model)
+{
+    dpt_graph *step = model->step;
+    if (model->options.forward_only)
+        return keep_row_outputs(step);
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs)
+        DPT_TRY(add_objective(model, graph));
+    DPT_FOR (op, step->ops) {
+        if (dpt_op_is(op, DPT_OP_LEARNING_RATE)) {
+            dpt_graph_output(step, "lr", DPT_OUTPUT_RATE, op->outputs[0]);
+            break;
+        }
+    }
+    dpt_builder builder = {step, "stop", model->options.net};
+    if (model->options.shards > 1 && !dpt_equal(model->options.emit, "caffe2"))
+        dpt_graph_output(step, "stop", DPT_OUTPUT_STOP,
+                         dpt_build(&builder, DPT_OP_STOP_REQUEST, DPT_NO_INPUTS, "stop", DPT_NO_ATTRS));
+    return builder.status;
+}

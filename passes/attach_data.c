@@ -1,0 +1,22 @@
+/* Assumes that every input exists, a new label too.
+ * Guarantees that --train-data feeds a net with no reader of its own, its first input with the image and its second
+ * with the label, that --test-data does the same for a test net, and that every --input has been used. */
+#include "compiler/sources.h"
+#include "passes/passes.h"
+
+dpt_status dpt_pass_attach_data(dpt_model *model)
+{
+    const dpt_options *options = &model->options;
+    DPT_FOR (input, options->inputs)
+        if (!input->used)
+            return dpt_error("--input names '%s', but the net takes no such input; check its spelling", input->name);
+    bool has_path = options->train_data || options->test_data;
+    if (!has_path || dpt_graph_has_source(model->step))
+        DPT_TRY(dpt_source_refuse_flags(options));
+    else if (options->train_data || options->forward_only)
+        DPT_TRY(dpt_source_attach_from_flags(model, model->step, false));
+    DPT_FOR (test, model->tests)
+        if (options->test_data && !dpt_graph_has_source(test->batch))
+            DPT_TRY(dpt_source_attach_from_flags(model, test->batch, true));
+    return DPT_OK;
+}

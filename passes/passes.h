@@ -1,0 +1,42 @@
+/* The passes. Each is one file, which opens with what it assumes and guarantees; pipeline.c has their order. */
+#ifndef DPT_PASSES_PASSES_H
+#define DPT_PASSES_PASSES_H
+
+#include "compiler/model.h"
+
+typedef dpt_status dpt_pass(dpt_model *model);
+
+dpt_pass dpt_pass_recognise;
+dpt_pass dpt_pass_configure_solver;
+dpt_pass dpt_pass_add_loss;
+dpt_pass dpt_pass_attach_data;
+dpt_pass dpt_pass_derive_test;
+dpt_pass dpt_pass_set_modes;
+dpt_pass dpt_pass_choose_batch;
+dpt_pass dpt_pass_freeze;
+dpt_pass dpt_pass_fold_scale;
+dpt_pass dpt_pass_differentiate;
+dpt_pass dpt_pass_add_updates;
+dpt_pass dpt_pass_add_outputs;
+dpt_pass dpt_pass_lower_losses;
+dpt_pass dpt_pass_lower_batch_norm;
+dpt_pass dpt_pass_number_streams;
+dpt_pass dpt_pass_remove_dead_code;
+dpt_pass dpt_pass_find_missing;
+dpt_pass dpt_pass_place;
+dpt_pass dpt_pass_assign_roles;
+dpt_pass dpt_pass_accumulate;
+dpt_pass dpt_pass_keep_reference;
+dpt_pass dpt_pass_simplify;
+dpt_pass dpt_pass_fuse_batch_norm;
+dpt_pass dpt_pass_fuse_relu;
+dpt_pass dpt_pass_fuse_update;
+dpt_pass dpt_pass_sync_batch_norm;
+dpt_pass dpt_pass_insert_allreduce;
+dpt_pass dpt_pass_split_batch;
+dpt_pass dpt_pass_bucket;
+dpt_pass dpt_pass_insert_broadcast;
+dpt_pass dpt_pass_clone;
+dpt_pass dpt_pass_verify;
+
+#endif

@@ -1,0 +1,97 @@
+#include "passes/pipeline.h"
+
+#include "compiler/caffe/import.h"
+#include "compiler/caffe2/import.h"
+#include "passes/passes.h"
+
+static dpt_status import(dpt_model *model)
+{
+    dpt_net_file file;
+    DPT_TRY(dpt_net_file_read(&model->arena, model->options.net, &file));
+    if (file.caffe_net || file.solver)
+        return dpt_import_caffe(model, &file);
+    DPT_TRY(dpt_import_caffe2(model, &file));
+    return model->options.solver ? dpt_import_caffe_solver(model, model->options.solver) : DPT_OK;
+}
+
+static const struct {
+    const char *name;
+    dpt_pass *run;
+    bool is_optional; /* -O0 leaves it out */
+    dpt_stage reaches;
+} passes[] = {
+    {"import", import},
+    {"recognise", dpt_pass_recognise},
+
+    /* Complete the net. The test net is copied while the layers are still as the user had them. */
+    {"configure-solver", dpt_pass_configure_solver},
+    {"add-loss", dpt_pass_add_loss},
+    {"attach-data", dpt_pass_attach_data},
+    {"derive-test", dpt_pass_derive_test},
+    {"set-modes", dpt_pass_set_modes},
+    {"choose-batch", dpt_pass_choose_batch},
+    {"freeze", dpt_pass_freeze},
+    {"fold-scale", dpt_pass_fold_scale, true}, /* here, so that there is no backward pattern to match */
+    {"differentiate", dpt_pass_differentiate},
+    {"add-updates", dpt_pass_add_updates},
+    {"add-outputs", dpt_pass_add_outputs},
+
+    /* Make every sum over the batch a value, so that placement can see it. Then analyse what is live. */
+    {"lower-losses", dpt_pass_lower_losses},
+    {"lower-batch-norm", dpt_pass_lower_batch_norm},
+    {"number-streams", dpt_pass_number_streams},
+    {"remove-dead-code", dpt_pass_remove_dead_code},
+    {"find-missing", dpt_pass_find_missing},
+    {"place", dpt_pass_place},
+    {"assign-roles", dpt_pass_assign_roles},
+    {"accumulate", dpt_pass_accumulate},
+    {"keep-reference", dpt_pass_keep_reference},
+
+    /* Optimise one replica. simplify goes first: a copy or a shape operand would hide a pattern. */
+    {"simplify", dpt_pass_simplify, true},
+    {"fuse-batch-norm", dpt_pass_fuse_batch_norm, true},
+    {"fuse-relu", dpt_pass_fuse_relu, true},
+    {"fuse-update", dpt_pass_fuse_update, true},
+
+    /* Parallelise. Cloning comes last, so that the others see one replica. */
+    {"sync-batch-norm", dpt_pass_sync_batch_norm},
+    {"insert-allreduce", dpt_pass_insert_allreduce, .reaches = DPT_STAGE_REDUCED},
+    {"split-batch", dpt_pass_split_batch, .reaches = DPT_STAGE_SPLIT},
+    {"bucket", dpt_pass_bucket, true},
+    {"insert-broadcast", dpt_pass_insert_broadcast, .reaches = DPT_STAGE_BROADCAST},
+    {"clone", dpt_pass_clone, .reaches = DPT_STAGE_CLONED},
+};
+
+static dpt_status check_pass_name(dpt_model *model, const char *name)
+{
+    const char *names = "";
+    for (size_t i = 0; i < DPT_COUNT(passes); i++) {
+        if (dpt_equal(passes[i].name, name))
+            return DPT_OK;
+        names = dpt_arena_format(&model->arena, "%s%s%s", names, i ? ", " : "", passes[i].name);
+    }
+    return dpt_usage_error("there is no pass '%s'; the passes are %s", name, names);
+}
+
+dpt_status dpt_compile(dpt_model *model, dpt_pass_observer *after_each)
+{
+    const char *stop_after = model->options.stop_after;
+    if (stop_after)
+        DPT_TRY(check_pass_name(model, stop_after));
+    for (size_t i = 0; i < DPT_COUNT(passes); i++) {
+        if (!passes[i].is_optional || !model->options.no_optimize) {
+            dpt_status status = passes[i].run(model);
+            if (status)
+                return status->place || status->exit_code != 1 ? status : DPT_AT(status, "%s", model->options.net);
+            model->stages |= passes[i].reaches;
+            if (after_each)
+                after_each(model, passes[i].name);
+            DPT_TRY(DPT_AT(dpt_pass_verify(model), "a bug in dpt, after the pass %s", passes[i].name));
+        }
+        if (stop_after && dpt_equal(passes[i].name, stop_after)) {
+            dpt_model_tell(model, &model->missing, "the compile stopped after the pass %s", stop_after);
+            break;
+        }
+    }
+    return DPT_OK;
+}

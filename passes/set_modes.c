@@ -1,0 +1,86 @@
+/* Assumes that the test graphs exist.
+ * Guarantees that Dropout and SpatialBN train in a step that dpt completes, whatever a deploy net baked in, and that
+ * graphs for tests and inference write no state. */
+#include "passes/passes.h"
+
+static void set_test_mode(dpt_graph *graph, dpt_op *op, bool is_test)
+{
+    dpt_attr_set(graph->arena, &op->attrs, DPT_INT("is_test", is_test));
+}
+
+/* LATEST holds, by the id of a state's first value, its newest: two layers may share their statistics. */
+static dpt_status write_statistics(dpt_graph *graph, dpt_op *op, dpt_value **latest)
+{
+    static const size_t slots[][2] = {{3, 1}, {4, 2}, {5, 5}};
+    for (size_t i = 0; i < DPT_COUNT(slots); i++) {
+        dpt_value *start = op->inputs[slots[i][0]];
+        if (!start)
+            continue;
+        if (!start->state || start->producer)
+            return DPT_AT(dpt_error("'%s' is computed, not stored, so it cannot train; give --freeze-bn", start->name),
+                          "%s", op->origin);
+        if (latest[start->id]) {
+            latest[start->id]->state = NULL;
+            op->inputs[slots[i][0]] = latest[start->id];
+        }
+        dpt_value *end = op->outputs[slots[i][1]] = latest[start->id] = dpt_graph_value_like(graph, start);
+        end->state = start->state;
+        end->producer = op;
+    }
+    return DPT_OK;
+}
+
+static dpt_status start_training(dpt_model *model)
+{
+    dpt_graph *graph = model->step;
+    dpt_value **latest = DPT_VALUE_TABLE(graph, dpt_value *);
+    int64_t switched[2] = {0}, frozen = 0;
+    DPT_FOR (op, graph->ops) {
+        bool is_norm = dpt_op_is(op, DPT_OP_SPATIAL_BN);
+        if (is_norm && model->options.freeze_bn) {
+            set_test_mode(graph, op, true);
+            frozen++;
+        } else if (!model->keeps_modes && dpt_op_has(op, DPT_HAS_TEST_MODE) && dpt_attr_int(&op->attrs, "is_test", 0)) {
+            set_test_mode(graph, op, false);
+            switched[is_norm]++;
+            if (is_norm)
+                DPT_TRY(write_statistics(graph, op, latest));
+        }
+    }
+    if (switched[false])
+        dpt_model_tell(model, &model->notes, "%s Dropout layer%s had is_test set, and now train%s",
+                       dpt_number_text(switched[false]).text, dpt_plural(switched[false]),
+                       switched[false] == 1 ? "s" : "");
+    if (switched[true])
+        dpt_model_tell(model, &model->notes,
+                       "%s BatchNorm layer%s used stored statistics (is_test, use_global_stats), and now use%s the "
+                       "batch's; --freeze-bn keeps them",
+                       dpt_number_text(switched[true]).text, dpt_plural(switched[true]),
+                       switched[true] == 1 ? "s" : "");
+    if (frozen)
+        dpt_model_tell(model, &model->notes,
+                       "the stored statistics of %s BatchNorm layer%s are used, and stay as they are",
+                       dpt_number_text(frozen).text, dpt_plural(frozen));
+    return DPT_OK;
+}
+
+static void stop_training(dpt_graph *graph, bool switch_modes)
+{
+    DPT_FOR (op, graph->ops) {
+        if (switch_modes && dpt_op_has(op, DPT_HAS_TEST_MODE))
+            set_test_mode(graph, op, true);
+        for (size_t i = 0; i < op->output_count; i++)
+            if (op->outputs[i])
+                op->outputs[i]->state = NULL;
+    }
+}
+
+dpt_status dpt_pass_set_modes(dpt_model *model)
+{
+    DPT_FOR (test, model->tests)
+        stop_training(test->batch, test->is_derived);
+    if (!model->options.forward_only)
+        return start_training(model);
+    stop_training(model->step, !model->file.caffe_net); /* a Caffe net was imported in its TEST phase */
+    return DPT_OK;
+}

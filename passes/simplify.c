@@ -1,0 +1,69 @@
+/* Assumes placements.
+ * Guarantees that no op is left that only passes a value on, and that nothing waits for a value whose shape is all that
+ * it wants, where that shape is known and does not follow the batch. */
+#include "compiler/placement.h"
+#include "passes/passes.h"
+
+static bool undoes(const dpt_op *op, const dpt_op *before)
+{
+    return (dpt_op_is(op, DPT_OP_NHWC2NCHW) && dpt_op_is(before, DPT_OP_NCHW2NHWC)) ||
+           (dpt_op_is(op, DPT_OP_NCHW2NHWC) && dpt_op_is(before, DPT_OP_NHWC2NCHW));
+}
+
+/* The value that output INDEX equals, or NULL. */
+static dpt_value *same_as(const dpt_op *op, size_t index)
+{
+    dpt_value *x = op->input_count ? op->inputs[0] : NULL;
+    const dpt_value *y = op->outputs[index];
+    if (!x || !dpt_shape_known(&y->shape))
+        return NULL;
+    if (undoes(op, x->producer))
+        return x->producer->inputs[0];
+    bool is_test = dpt_attr_int(&op->attrs, "is_test", 0);
+    bool copies = dpt_op_is(op, DPT_OP_COPY) || dpt_op_is(op, DPT_OP_STOP_GRADIENT) || dpt_op_is(op, DPT_OP_CAST) ||
+                  dpt_op_is(op, DPT_OP_ADD_GRADIENT) || dpt_op_is(op, DPT_OP_SUM_REDUCE_LIKE) ||
+                  (dpt_op_is(op, DPT_OP_SUB_GRADIENT) && index == 0) ||
+                  (dpt_op_is(op, DPT_OP_SUM) && op->input_count == 1) || (dpt_op_is(op, DPT_OP_DROPOUT) && is_test) ||
+                  (dpt_op_is(op, DPT_OP_DROPOUT_GRADIENT) && is_test);
+    return copies && x->type == y->type && x->placement == y->placement && dpt_shape_equal(&x->shape, &y->shape) ? x
+                                                                                                                 : NULL;
+}
+
+static void drop_shape_operands(dpt_graph *graph, dpt_op *op)
+{
+    if (dpt_op_touches(op, DPT_SPLIT) || !op->outputs[0] || !dpt_shape_known(&op->outputs[0]->shape))
+        return;
+    for (size_t i = 0; i < op->input_count; i++) {
+        if (!op->inputs[i] || !dpt_op_reads_shape(op, i))
+            continue;
+        if (dpt_op_has(op, DPT_IS_FILL))
+            dpt_attr_set(graph->arena, &op->attrs,
+                         DPT_INTS("shape", op->inputs[i]->shape.dims, op->inputs[i]->shape.rank));
+        op->inputs[i] = NULL;
+    }
+}
+
+static dpt_status simplify(dpt_graph *graph)
+{
+    dpt_placements placements;
+    dpt_status_free(dpt_graph_place(graph, &placements));
+    dpt_op_list ops = dpt_graph_take_ops(graph);
+    DPT_FOR (op, ops) {
+        dpt_graph_append(graph, op);
+        for (size_t i = 0; i < op->output_count; i++) {
+            /* A copy of state keeps its value after the state is overwritten. */
+            dpt_value *same = op->outputs[i] && !op->outputs[i]->state ? same_as(op, i) : NULL;
+            if (same && !same->state)
+                op->outputs[i]->replacement = same;
+        }
+        drop_shape_operands(graph, op);
+    }
+    dpt_graph_resolve(graph);
+    dpt_graph_prune(graph);
+    return DPT_OK;
+}
+
+dpt_status dpt_pass_simplify(dpt_model *model)
+{
+    return dpt_model_each_graph(model, simplify);
+}

@@ -1,0 +1,92 @@
+/* Assumes that the step's needs are met, and that shapes are still those of the net's own batch.
+ * Guarantees that each split value has the rows of one device, and that each op that averages over the batch knows how
+ * many replicas there are, so that it divides by the global count. The same rescaling serves --batch-size, the
+ * reference step, and the one-row graph that ends a test pass. */
+#include "compiler/placement.h"
+#include "passes/passes.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    int64_t from, to;
+} ratio;
+
+static dpt_status rescale(int64_t *size, ratio r, const char *name)
+{
+    int64_t product;
+    if (__builtin_mul_overflow(*size, r.to, &product) || product % r.from)
+        return dpt_error("'%s' has %" PRId64 " rows for a batch of %" PRId64
+                         ", so it mixes samples and cannot be cut to %" PRId64
+                         "; keep the batch as the first dimension",
+                         name, *size, r.from, r.to);
+    *size = product / r.from;
+    return DPT_OK;
+}
+
+static dpt_status rescale_value(dpt_value *value, ratio r)
+{
+    if (!value || value->placement != DPT_SPLIT || !dpt_shape_known(&value->shape) || r.from == r.to)
+        return DPT_OK;
+    if (value->shape.rank == 0)
+        return dpt_error("'%s' is a scalar, so it cannot hold the batch; keep the batch as the first dimension",
+                         value->name);
+    DPT_TRY(rescale(&value->shape.dims[0], r, value->name));
+    return dpt_shape_make(value->shape.dims, (size_t)value->shape.rank, &value->shape);
+}
+
+static dpt_status rescale_op(dpt_graph *graph, dpt_op *op, ratio r, int64_t replicas)
+{
+    for (size_t i = 0; i < op->output_count; i++)
+        DPT_TRY(rescale_value(op->outputs[i], r));
+    if (!dpt_op_touches(op, DPT_SPLIT))
+        return DPT_OK;
+    if (dpt_op_has(op, DPT_AVERAGES) && replicas > 1)
+        dpt_attr_set(graph->arena, &op->attrs, DPT_INT("replicas", replicas));
+    const dpt_attr *literal = dpt_op_is(op, DPT_OP_RESHAPE) ? dpt_attr_find(&op->attrs, "shape") : NULL;
+    if (literal && literal->count && literal->ints[0] > 0) {
+        int64_t *dims = dpt_arena_copy(graph->arena, literal->ints, literal->count * sizeof *dims);
+        DPT_TRY(rescale(dims, r, op->outputs[0]->name));
+        dpt_attr_set(graph->arena, &op->attrs, DPT_INTS("shape", dims, literal->count));
+    }
+    return DPT_OK;
+}
+
+static dpt_status rescale_graph(dpt_graph *graph, int64_t rows, int64_t replicas)
+{
+    ratio r = graph->batch ? (ratio){graph->batch, rows} : (ratio){replicas, 1};
+    DPT_FOR (value, graph->inputs)
+        DPT_TRY(rescale_value(value, r));
+    DPT_FOR (op, graph->ops)
+        DPT_TRY(DPT_AT(rescale_op(graph, op, r, replicas), "%s", op->origin));
+    graph->batch = rows;
+    return DPT_OK;
+}
+
+/* A copy of GRAPH for one device and ROWS samples, or NULL if it works only at its own batch. */
+static dpt_graph *with_rows(const dpt_graph *graph, int64_t rows)
+{
+    dpt_graph *copy = dpt_graph_copy(graph, graph->name);
+    dpt_placements placements;
+    dpt_status status = dpt_graph_place(copy, &placements);
+    if (!status)
+        status = rescale_graph(copy, rows, 1);
+    bool works = !status && !placements.takes_rows;
+    dpt_status_free(status);
+    return works ? copy : NULL;
+}
+
+dpt_status dpt_pass_split_batch(dpt_model *model)
+{
+    int64_t replicas = dpt_model_replicas(model);
+    DPT_TRY(rescale_graph(model->step, model->rows, replicas));
+    DPT_TRY(rescale_graph(model->reference, model->rows * replicas, 1));
+    DPT_FOR (test, model->tests) {
+        dpt_graph *share = test->is_derived && model->rows ? with_rows(test->batch, model->rows) : NULL;
+        test->batch = share ? share : test->batch;
+        test->row = !test->batches && test->batch->batch > 1 ? with_rows(test->batch, 1) : NULL;
+        if (!test->batches && test->batch->batch > 1 && !test->row)
+            dpt_model_tell(model, &model->warnings,
+                           "the test net works only on whole batches, so a pass leaves out any remainder");
+    }
+    return DPT_OK;
+}

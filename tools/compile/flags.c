@@ -1,0 +1,183 @@
+#include "tools/compile/flags.h"
+
+#include "formats/plan.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static bool take_number(const char **text, int64_t *out_number)
+{
+    char *end;
+    errno = 0;
+    *out_number = strtoll(*text, &end, 10);
+    bool ok = isdigit((unsigned char)**text) && !errno;
+    *text = end;
+    return ok;
+}
+
+static dpt_status parse_input(dpt_arena *arena, const char *word, dpt_input_option *input)
+{
+    static const char form[] = "NAME=8x3x32x32[:int32]";
+    const char *text;
+    DPT_TRY(dpt_flags_split(arena, "--input", form, word, false, &input->name, &text));
+    int64_t dims[DPT_MAX_RANK + 1];
+    size_t rank = 0;
+    bool ok = take_number(&text, &dims[rank++]);
+    while (ok && rank <= DPT_MAX_RANK && (*text == 'x' || *text == ',')) {
+        text++;
+        ok = take_number(&text, &dims[rank++]);
+    }
+    input->type = DPT_FLOAT;
+    input->has_type = *text == ':';
+    if (input->has_type && !dpt_equal(++text, "float32"))
+        while (input->type < DPT_TYPE_COUNT && !dpt_equal(text, dpt_type_name(input->type)))
+            input->type++;
+    if (!ok || (*text && !input->has_type) || input->type == DPT_TYPE_COUNT)
+        return dpt_usage_error("expected %s for --input, with float, int32, int64, uint8 or double; found '%s'", form,
+                               word);
+    dpt_status status = DPT_AT(dpt_shape_make(dims, rank, &input->shape), "--input %s", word);
+    if (status)
+        status->exit_code = 2;
+    return status;
+}
+
+static dpt_status parse_lists(dpt_arena *arena, dpt_strings inputs, dpt_strings stepvalues, dpt_options *options)
+{
+    DPT_FOR (word, inputs) {
+        dpt_input_option *input = DPT_NEW(arena, dpt_input_option, 1);
+        DPT_TRY(parse_input(arena, word, input));
+        DPT_FOR (other, options->inputs)
+            if (dpt_equal(other->name, input->name))
+                return dpt_usage_error("--input gives '%s' twice", input->name);
+        DPT_PUSH(arena, options->inputs, input);
+    }
+    DPT_FOR (word, stepvalues) {
+        const char *text = word;
+        int64_t step;
+        if (!take_number(&text, &step) || *text)
+            return dpt_usage_error("expected a whole number for --stepvalue, found '%s'", word);
+        DPT_PUSH(arena, options->stepvalues, step);
+    }
+    return DPT_OK;
+}
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat one, other;
+    return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && S_ISREG(one.st_mode) && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+static dpt_status check(dpt_compile_command *command, dpt_strings operands)
+{
+    dpt_options *o = &command->options;
+    if (operands.count != 1)
+        return dpt_usage_error("expected one net, found %zu; see dpt-compile --help", operands.count);
+    o->net = operands.items[0];
+    if (!command->output && !dpt_equal(o->emit, "text"))
+        return dpt_usage_error("expected -o PLAN, or --emit text to print the plan");
+    command->output = command->output ? command->output : "-";
+    const char *sources[] = {o->net, o->init, o->weights, o->solver, o->test_net};
+    for (size_t i = 0; i < DPT_COUNT(sources); i++)
+        if (same_file(sources[i], command->output) || same_file(sources[i], o->save_net))
+            return dpt_usage_error("that would overwrite '%s', which this compile reads; choose another name",
+                                   sources[i]);
+    if (o->devices > DPT_MAX_DEVICES || o->shards > DPT_MAX_SHARDS || o->accumulate > INT32_MAX)
+        return dpt_usage_error("a plan may have at most %d devices in a shard, %d shards and %d batches to an update",
+                               DPT_MAX_DEVICES, DPT_MAX_SHARDS, INT32_MAX);
+    if (o->batch_size && o->batch_per_device)
+        return dpt_usage_error("give --batch-size or --batch-per-device, not both");
+    return DPT_OK;
+}
+
+dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *const *words,
+                                   dpt_compile_command *out_command)
+{
+    *out_command = (dpt_compile_command){dpt_options_default()};
+    dpt_options *o = &out_command->options;
+    dpt_strings inputs = {0}, stepvalues = {0}, operands = {0};
+    const dpt_flag flags[] = {
+        {.help = "Plan"},
+        {"-o", "PLAN", "where to write the plan", .text = &out_command->output},
+        {"--devices --num-gpus", "N", "devices in each shard (default 1)", .integer = &o->devices, .at_least = 1},
+        {"--shards --num-shards", "M", "processes, usually one a machine (default 1)", .integer = &o->shards,
+         .at_least = 1},
+        {"--batch-size", "N", "the global batch (default: the net's own)", .integer = &o->batch_size, .at_least = 1},
+        {"--batch-per-device", "N", "as Caffe counts: the global batch is N x devices x shards",
+         .integer = &o->batch_per_device, .at_least = 1},
+        {"--accumulate", "K", "K global batches to one update, and one reduce", .integer = &o->accumulate,
+         .at_least = 1},
+        {"--sync-bn --combine-spatial-bn", NULL, "BatchNorm statistics over all devices and shards", .on = &o->sync_bn},
+        {"--forward-only", NULL, "no training: a plan for inference", .on = &o->forward_only},
+
+        {.help = "Net"},
+        {"--init", "FILE", "the Caffe2 init net (default: the one beside NET)", .text = &o->init},
+        {"--input", "NAME=8x3x32x32[:int32]", "the shape and type of an input, batch first", .list = &inputs},
+        {"--output", "BLOB", "also keep this blob, to log or to fetch", .list = &o->outputs},
+
+        {.help = "Data"},
+        {"--train-data", "DB", "feed the net from this, or replace the path that it names", .text = &o->train_data},
+        {"--test-data", "DB", "the same for test passes", .text = &o->test_data},
+        {"--db-type", "lmdb|leveldb|minidb", "fail unless the databases are of this kind", .text = &o->db_type},
+        {"--resize", "N", "resize each image's shorter side to N", .integer = &o->resize, .at_least = 1},
+        {"--crop", "N", "crop to N x N: at random in training, the centre in tests", .integer = &o->crop,
+         .at_least = 1},
+        {"--mirror", NULL, "mirror half of the training images", .on = &o->mirror},
+        {"--mean", "B,G,R|FILE", "subtract these, or a Caffe mean image", .text = &o->mean},
+        {"--std", "B,G,R", "then divide by these", .text = &o->std},
+        {"--rgb", NULL, "give the net RGB, not BGR", .on = &o->rgb},
+        {"--test-net", "FILE", "the net for test passes (default: the net's own forward part)", .text = &o->test_net},
+        {"--test-interval", "N", "test every N updates (default: after each epoch and at the end)",
+         .integer = &o->test_interval, .at_least = 1},
+        {"--test-iters", "N", "batches in a test pass (default: all the data)", .integer = &o->test_iters,
+         .at_least = 1},
+
+        {.help = "Training a net that has no update ops"},
+        {"--solver", "FILE", "a Caffe solver; the flags below override it", .text = &o->solver},
+        {"--optimizer", "sgd|nesterov|adam|adagrad|rmsprop", "default sgd", .text = &o->optimizer},
+        {"--lr --base-learning-rate", "X", "the learning rate (default 0.01)", .number = &o->lr},
+        {"--momentum", "X", "default 0.9", .number = &o->momentum},
+        {"--weight-decay", "X", "default 1e-4", .number = &o->weight_decay},
+        {"--clip-gradients", "X", "scale the gradients down to this norm, after the reduce",
+         .number = &o->clip_gradients},
+        {"--lr-policy", "fixed|step|multistep|exp|inv|poly|sigmoid|cosine", "default fixed", .text = &o->lr_policy},
+        {"--gamma", "X", "of the policy", .number = &o->gamma, .at_least = INT32_MIN},
+        {"--power", "X", "of the policy", .number = &o->power, .at_least = INT32_MIN},
+        {"--stepsize", "N", "of the policy", .integer = &o->stepsize, .at_least = 1},
+        {"--stepvalue", "N", "an update at which multistep steps; give one flag for each", .list = &stepvalues},
+        {"--max-iter", "N", "the updates in a run, and the end of poly and cosine", .integer = &o->max_iter,
+         .at_least = 1},
+        {"--warmup", "N", "updates of linear warm-up", .integer = &o->warmup},
+
+        {.help = "Fine-tuning"},
+        {"--freeze", "GLOB", "leave these weights alone, by blob or Caffe layer name", .list = &o->freeze},
+        {"--freeze-bn", NULL, "BatchNorm uses its stored statistics, and keeps them", .on = &o->freeze_bn},
+        {"--lr-mult", "GLOB=X", "multiply the rate of these weights", .list = &o->lr_mults},
+
+        {.help = "Speed"},
+        {"--bucket-size", "MB", "reduce gradients once this much is ready (default 25)", .number = &o->bucket_size_mb},
+        {"--no-overlap", NULL, "reduce only after the backward pass", .on = &o->no_overlap},
+        {"-O0", NULL, "no optional passes", .on = &o->no_optimize},
+
+        {.help = "Output"},
+        {"--emit", "plan|text", "dpt's plan (default), or its listing", .text = &o->emit},
+        {"--stop-after", "PASS", "end the compile early, to look at it with --emit text", .text = &o->stop_after},
+        {"--print-after-all", NULL, "list the plan on stderr after each pass", .on = &out_command->print_after_all},
+    };
+    const dpt_command command = {
+        "dpt-compile",
+        "NET -o PLAN [FLAG...]",
+        "Turns a single-device net into a plan for many devices and machines. NET is a Caffe2 NetDef or\n"
+        "PlanDef, a Caffe net or a Caffe solver, binary or text.",
+        "  dpt-compile net.pb -o plan.pb --devices 4 --shards 2\n"
+        "  dpt-compile deploy.prototxt --weights old.caffemodel --num-labels 10 --train-data train_lmdb -o plan.pb",
+        {{flags, DPT_COUNT(flags)}},
+    };
+    DPT_TRY(dpt_flags_parse(arena, &command, count, words, &operands, &out_command->done));
+    if (out_command->done)
+        return DPT_OK;
+    DPT_TRY(parse_lists(arena, inputs, stepvalues, o));
+    return check(out_command, operands);
+}

@@ -1,0 +1,17 @@
+/* The command line of dpt-compile. */
+#ifndef DPT_TOOLS_COMPILE_FLAGS_H
+#define DPT_TOOLS_COMPILE_FLAGS_H
+
+#include "compiler/options.h"
+
+typedef struct dpt_compile_command {
+    dpt_options options;
+    const char *output;
+    bool print_after_all;
+    bool done; /* it asked only for help */
+} dpt_compile_command;
+
+DPT_MUST_USE dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *const *words,
+                                                dpt_compile_command *out_command);
+
+#endif

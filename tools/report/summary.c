@@ -1,0 +1,201 @@
+#include "support/flags.h"
+#include "tools/report/report.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static void heading(FILE *stream, const char *name)
+{
+    fprintf(stream, "\n  %-11s", name);
+}
+
+static void print_inputs(FILE *stream, const Dpt__Program *program, int64_t rows)
+{
+    for (size_t i = 0; i < program->n_inputs; i++) {
+        const Dpt__Input *input = program->inputs[i];
+        dpt_shape sample = dpt_plan_shape(input->sample);
+        dpt_report_print(stream, "%s%s ", i ? ", " : "", input->name);
+        if (input->sample)
+            fprintf(stream, "%" PRId64 "%s", rows, sample.rank ? "x" : "");
+        fprintf(stream, "%s %s", sample.rank ? dpt_shape_text(&sample).text : "", dpt_type_name((dpt_type)input->type));
+    }
+    for (size_t i = 0; i < program->n_sources; i++)
+        dpt_report_print(stream, "%s %s", i ? " and" : ", from", program->sources[i]->path);
+    fputs(program->n_inputs ? "" : "none", stream);
+}
+
+static void print_states(FILE *stream, const Dpt__Plan *plan, const char *name, Dpt__State__Kind kind)
+{
+    int64_t tensors = 0, values = 0;
+    for (size_t i = 0; i < plan->n_states; i++) {
+        dpt_shape shape = dpt_plan_shape(plan->states[i]->shape);
+        tensors += plan->states[i]->kind == kind;
+        values += plan->states[i]->kind == kind && dpt_shape_known(&shape) ? dpt_shape_count(&shape) : 0;
+    }
+    if (!tensors)
+        return;
+    heading(stream, name);
+    fprintf(stream, "%s tensor%s", dpt_number_text(tensors).text, dpt_plural(tensors));
+    if (values)
+        fprintf(stream, ", %s values (%s)", dpt_number_text(values).text, dpt_bytes_text(4 * (double)values).text);
+}
+
+static void add_once(dpt_arena *arena, dpt_strings *list, const char *text)
+{
+    DPT_FOR (item, *list)
+        if (dpt_equal(item, text))
+            return;
+    if (list->count < 8)
+        DPT_PUSH(arena, *list, text);
+}
+
+static bool writes_parameter(const Dpt__Plan *plan, const Dpt__Op *op)
+{
+    for (size_t i = 0; i < op->n_outputs; i++) {
+        int32_t state = op->outputs[i] < 0 ? -1 : plan->step->values[op->outputs[i]]->state;
+        if (state >= 0 && plan->states[state]->kind == DPT__STATE__KIND__PARAMETER)
+            return true;
+    }
+    return false;
+}
+
+static void print_optimizer(FILE *stream, const Dpt__Plan *plan)
+{
+    dpt_arena arena = {0};
+    dpt_strings parts = {0}, rates = {0};
+    for (size_t i = 0; i < plan->step->n_ops; i++) {
+        const Dpt__Op *op = plan->step->ops[i];
+        if (op->device > 0)
+            continue;
+        if (dpt_equal(op->type, "LearningRate"))
+            add_once(&arena, &rates,
+                     dpt_arena_format(&arena, "learning rate %g (%s)", fabsf(dpt_plan_float(op, "base_lr", 0)),
+                                      dpt_plan_text(op, "policy", "")));
+        if (dpt_has_word("Lars RmsProp", op->type))
+            add_once(&arena, &parts, op->type);
+        if (!writes_parameter(plan, op))
+            continue;
+        const char *rule = dpt_plan_text(op, "rule", op->type);
+        add_once(&arena, &parts,
+                 dpt_equal(rule, "plain")           ? "sgd"
+                 : dpt_starts_with(rule, "rmsprop") ? "rmsprop"
+                                                    : rule);
+        if (dpt_plan_float(op, "momentum", 0) != 0)
+            add_once(&arena, &parts, dpt_arena_format(&arena, "momentum %g", dpt_plan_float(op, "momentum", 0)));
+        if (dpt_equal(op->type, "Update") && dpt_plan_float(op, "decay", 0) != 0)
+            add_once(&arena, &parts, dpt_arena_format(&arena, "weight decay %g", dpt_plan_float(op, "decay", 0)));
+    }
+    DPT_FOR (rate, rates)
+        add_once(&arena, &parts, rate);
+    if (parts.count)
+        heading(stream, "optimiser");
+    DPT_FOR (part, parts)
+        dpt_report_print(stream, "%s%s", part_at ? ", " : "", part);
+    if (parts.count && plan->schedule->updates)
+        fprintf(stream, ", %s updates", dpt_number_text(plan->schedule->updates).text);
+    dpt_arena_free(&arena);
+}
+
+static void print_outputs(FILE *stream, const Dpt__Plan *plan)
+{
+    const Dpt__Program *step = plan->step;
+    const char *separator = NULL;
+    for (size_t i = 0; i < step->n_outputs; i++) {
+        if (step->outputs[i]->kind == DPT__OUTPUT__KIND__LOSS) {
+            heading(stream, "loss");
+            dpt_report_print(stream, "%s", step->values[step->outputs[i]->values[0]]->name);
+        }
+    }
+    for (size_t i = 0; i < step->n_outputs; i++) {
+        if (step->outputs[i]->kind != DPT__OUTPUT__KIND__BLOB)
+            continue;
+        if (!separator)
+            heading(stream, "outputs");
+        dpt_report_print(stream, "%s%s", separator ? separator : "", step->outputs[i]->name);
+        separator = ", ";
+    }
+}
+
+static void print_reduces(FILE *stream, const Dpt__Plan *plan)
+{
+    int64_t calls = 0, early = 0;
+    double bytes = 0;
+    for (size_t i = 0; i < plan->step->n_ops; i++) {
+        const Dpt__Op *op = plan->step->ops[i];
+        if (!dpt_equal(op->type, "Allreduce"))
+            continue;
+        int64_t times = op->role == DPT__ROLE__UPDATE ? 1 : plan->accumulate;
+        calls += times;
+        early += op->role == DPT__ROLE__UPDATE ? 0 : times;
+        for (size_t v = 0; v < op->n_inputs; v++)
+            if (op->inputs[v] >= 0 && plan->step->values[op->inputs[v]]->device <= 0)
+                bytes += (double)times * (double)dpt_plan_value_bytes(plan->step->values[op->inputs[v]]);
+    }
+    heading(stream, "reduced");
+    if (!calls)
+        fputs("nothing", stream);
+    else
+        fprintf(stream, "%s a step, in %" PRId64 " Allreduce%s",
+                bytes > 0 ? dpt_bytes_text(bytes).text : "an unknown size", calls, dpt_plural(calls));
+    if (early)
+        fprintf(stream, ", %" PRId64 " of them in mid-step", early);
+}
+
+static void print_tests(FILE *stream, const Dpt__Plan *plan)
+{
+    int64_t interval = plan->schedule->test_interval;
+    for (size_t i = 0; i < plan->n_tests; i++) {
+        const Dpt__Test *test = plan->tests[i];
+        heading(stream, "test");
+        if (test->batches)
+            fprintf(stream, "%" PRId64 " batches of %" PRId64, test->batches, test->batch->rows);
+        else
+            fputs("every sample", stream);
+        if (test->batch->n_sources)
+            dpt_report_print(stream, " of %s", test->batch->sources[0]->path);
+        if (interval > 0)
+            fprintf(stream, ", every %s updates", dpt_number_text(interval).text);
+        else
+            fputs(interval ? ", after each epoch and at the end" : ", only with --test-only", stream);
+    }
+}
+
+static void print_lines(FILE *stream, const char *name, char *const *lines, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        heading(stream, name);
+        dpt_report_print(stream, "%s", lines[i]);
+    }
+}
+
+void dpt_report_summary(FILE *stream, const Dpt__Plan *plan)
+{
+    int64_t rows = plan->step->rows;
+    dpt_report_print(stream, "%s: %s on %u device%s x %u shard%s", plan->net,
+                     plan->forward_only ? "inference" : "training", plan->devices, dpt_plural(plan->devices),
+                     plan->shards, dpt_plural(plan->shards));
+    if (*plan->init_net)
+        print_lines(stream, "init net", &plan->init_net, 1);
+    heading(stream, "inputs");
+    print_inputs(stream, plan->step, dpt_plan_batch(plan));
+    print_states(stream, plan, "parameters", DPT__STATE__KIND__PARAMETER);
+    print_states(stream, plan, plan->forward_only ? "weights" : "frozen", DPT__STATE__KIND__FROZEN);
+    print_states(stream, plan, "statistics", DPT__STATE__KIND__STATISTIC);
+    print_optimizer(stream, plan);
+    print_outputs(stream, plan);
+    heading(stream, "batch");
+    if (rows)
+        fprintf(stream, "%" PRId64 " in all: %" PRId64 " a shard, %" PRId64 " a device", dpt_plan_batch(plan),
+                rows * plan->devices, rows);
+    else
+        fputs("unknown", stream);
+    if (plan->accumulate > 1)
+        fprintf(stream, "; %u batches to an update", plan->accumulate);
+    print_reduces(stream, plan);
+    print_tests(stream, plan);
+    print_lines(stream, "note", plan->notes, plan->n_notes);
+    print_lines(stream, "differs", plan->differences, plan->n_differences);
+    if (!plan->n_differences)
+        print_lines(stream, "differs", (char *[]){"from the single-device net only by rounding"}, 1);
+    fputs("\n", stream);
+}
