@@ -1,6 +1,7 @@
 #include "formats/net_file.h"
 
 #include "formats/message.h"
+#include "formats/wire.h"
 #include "support/text.h"
 
 #include <ctype.h>
@@ -99,10 +100,25 @@ static dpt_status refuse_foreign(dpt_bytes bytes)
     return DPT_OK;
 }
 
+/* Read as a NetDef, a caffemodel's weights would be copied several times over as unknown fields. It shows itself by a
+ * `layer`, or by a V1 layer's type, which has the number of an op's arguments. */
+static bool looks_like_caffemodel(dpt_bytes bytes)
+{
+    enum { LAYER = 100, V1_LAYER = 2, V1_TYPE = 5 };
+    for (dpt_wire_field field, inner; dpt_wire_next(&bytes, &field);) {
+        if (field.number == LAYER)
+            return true;
+        while (field.number == V1_LAYER && dpt_wire_next(&field.payload, &inner))
+            if (inner.number == V1_TYPE)
+                return inner.type == DPT_WIRE_VARINT;
+    }
+    return false;
+}
+
 static dpt_status read_binary(dpt_arena *arena, dpt_bytes bytes, dpt_net_file *file)
 {
     dpt_status first = DPT_OK;
-    for (size_t k = 0; k < DPT_COUNT(kinds); k++) {
+    for (size_t k = looks_like_caffemodel(bytes); k < DPT_COUNT(kinds); k++) {
         void *message;
         dpt_status status = dpt_message_unpack(arena, kinds[k].descriptor, bytes, &message);
         if (!status && kinds[k].take(file, message)) {
