@@ -30,6 +30,7 @@ typedef struct dpt_state {
     float lr_mult, decay_mult;
     dpt_value *gradient;             /* in the step, once it is differentiated */
     DPT_VEC(Dpt__LayerBlob *) blobs; /* of Caffe layers; several if it is shared */
+    bool is_new_head;                /* --num-labels made it, so --weights leaves it alone */
 } dpt_state;
 
 /* Its value has the type and shape. */

@@ -33,7 +33,10 @@ static dpt_value *label_input(dpt_model *model, dpt_builder *builder)
                                             : dpt_build(builder, DPT_OP_CAST, DPT_IN(input), "label_int32",
                                                         DPT_ATTRS(DPT_TEXT("to", "int32")));
     const dpt_input_option *given = dpt_options_take_input(&model->options, "label");
-    return dpt_graph_input(graph, "label", DPT_INT32, given ? given->shape : DPT_NO_SHAPE);
+    dpt_shape shape = given ? given->shape : DPT_NO_SHAPE;
+    if (given && shape.dims[0] == model->options.batch_size) /* the graph may still be at the net's own batch */
+        shape.dims[0] = graph->batch;
+    return dpt_graph_input(graph, "label", DPT_INT32, shape);
 }
 
 static dpt_status add_loss(dpt_model *model, dpt_graph *graph)

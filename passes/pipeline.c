@@ -21,6 +21,8 @@ static const struct {
     dpt_stage reaches;
 } passes[] = {
     {"import", import},
+    {"new-head", dpt_pass_new_head}, /* first, so that the old head's weights are not an error */
+    {"load-weights", dpt_pass_load_weights},
     {"recognise", dpt_pass_recognise},
 
     /* Complete the net. The test net is copied while the layers are still as the user had them. */

@@ -1,4 +1,4 @@
-/* Caffe's files: where they are, their older forms, and the blobs in them. */
+/* Caffe's files: where they are, their older forms, and what a solver asks for. */
 #ifndef DPT_COMPILER_CAFFE_FILES_H
 #define DPT_COMPILER_CAFFE_FILES_H
 
@@ -13,10 +13,8 @@ typedef DPT_VEC(Caffe__LayerParameter *) dpt_caffe_layers;
 DPT_MUST_USE dpt_status dpt_caffe_upgrade(dpt_arena *arena, const Caffe__NetParameter *net,
                                           dpt_caffe_layers *out_layers);
 
-/* The data points into BLOB, or into ARENA if it held doubles. */
-DPT_MUST_USE dpt_status dpt_caffe_blob_read(dpt_arena *arena, const Caffe__BlobProto *blob, dpt_array *out_array);
-/* Whether a stored shape is WANTED. Old files pad every shape to four dimensions, with 1s on the left. */
-bool dpt_caffe_shape_fits(const dpt_shape *stored, const dpt_shape *wanted);
+/* Its name, or if it has none, that of its first top. */
+const char *dpt_caffe_layer_name(const Caffe__LayerParameter *layer);
 
 /* Fills the model's solver, schedule and `accumulate` from a solver. */
 DPT_MUST_USE dpt_status dpt_caffe_solver_apply(dpt_model *model, const dpt_net_file *file);

@@ -69,32 +69,6 @@ static char *join(const dpt_caffe_layer *layer, const char *base, const char *pa
     return dpt_arena_format(&layer->model->arena, "%s%s", base ? base : "", path);
 }
 
-static dpt_status read_mean_image(dpt_arena *arena, const char *path, Dpt__Transform *transform)
-{
-    dpt_bytes bytes;
-    DPT_TRY(dpt_file_map(path, &bytes));
-    Caffe__BlobProto *blob;
-    dpt_status status = dpt_message_unpack(arena, &caffe__blob_proto__descriptor, bytes, &blob);
-    dpt_file_unmap(&bytes);
-    dpt_array mean = {0};
-    if (!status)
-        status = dpt_caffe_blob_read(arena, blob, &mean);
-    if (status) {
-        dpt_status wider =
-            dpt_error("expected a mean image as Caffe's compute_image_mean writes it: %s", status->message);
-        return DPT_AT(dpt_status_first(wider, status), "%s", path);
-    }
-    int rank = mean.shape.rank;
-    if (rank < 2 || dpt_shape_span(&mean.shape, 0, rank - 3) != 1)
-        return DPT_AT(dpt_error("expected one mean image, found the shape %s", dpt_shape_text(&mean.shape).text), "%s",
-                      path);
-    transform->mean_image = (float *)mean.data;
-    transform->n_mean_image = (size_t)dpt_shape_count(&mean.shape);
-    transform->mean_height = (uint32_t)mean.shape.dims[rank - 2];
-    transform->mean_width = (uint32_t)mean.shape.dims[rank - 1];
-    return DPT_OK;
-}
-
 static dpt_status read_transform(dpt_caffe_layer *layer, Dpt__Source *source)
 {
     Caffe__TransformationParameter *p = DPT_CAFFE_PARAM(layer, transform_param);
@@ -116,7 +90,7 @@ static dpt_status read_transform(dpt_caffe_layer *layer, Dpt__Source *source)
         return DPT_OK;
     const char *base = find(layer, p->mean_file);
     if (base)
-        return read_mean_image(&layer->model->arena, join(layer, base, p->mean_file), transform);
+        return dpt_source_read_mean(&layer->model->arena, join(layer, base, p->mean_file), transform);
     if (!layer->net->import->data_sample)
         return dpt_error("cannot find the mean_file '%s', from the working directory or the net's folder",
                          p->mean_file);
@@ -138,9 +112,6 @@ static Dpt__Source *new_source(dpt_caffe_layer *layer, Dpt__Source__Kind kind, c
 static dpt_status attach(dpt_caffe_layer *layer, Dpt__Source *source, int64_t batch)
 {
     dpt_caffe_import *import = layer->net->import;
-    if (batch < 1)
-        return dpt_error("expected a batch_size of at least 1");
-    DPT_TRY(check_batch(layer->net->graph, layer->top_names[0], batch));
     const dpt_input_option *option = dpt_options_take_input(&layer->model->options, layer->top_names[0]);
     if (option) {
         dpt_shape *sample = DPT_NEW(&layer->model->arena, dpt_shape, 1);

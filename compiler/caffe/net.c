@@ -175,15 +175,13 @@ static dpt_status build_layer(dpt_caffe_layer *layer)
 
 static dpt_status add_layer(dpt_caffe_net *net, const Caffe__LayerParameter *def, const char *origin)
 {
-    const char *name = def->name ? def->name : "";
-    if (!name[0] && def->n_top)
-        name = def->top[0];
+    const char *name = dpt_caffe_layer_name(def);
     dpt_caffe_layer layer = {
         .net = net,
         .model = net->import->model,
         .def = def,
         .builder = {net->graph, name, origin},
-        .name = name[0] ? name : "unnamed",
+        .name = name,
         .is_test = (def->has_phase ? def->phase : net->phase) == CAFFE__PHASE__TEST,
         .top_names = (const char *const *)def->top,
         .bottom_count = def->n_bottom,
@@ -255,7 +253,7 @@ dpt_status dpt_caffe_net_build(dpt_caffe_net *net)
     DPT_FOR (def, layers) {
         const char *origin =
             dpt_arena_format(arena, "%s: layer '%s' (%s)", dpt_net_file_place(arena, net->file, def_at),
-                             def->name ? def->name : "", def->type ? def->type : "");
+                             dpt_caffe_layer_name(def), def->type ? def->type : "");
         DPT_TRY(add_layer(net, def, origin));
     }
     if (!net->graph->ops.count)

@@ -2,6 +2,7 @@
 #include "compiler/caffe/net.h"
 
 #include "formats/plan.h"
+#include "formats/weights_read.h"
 
 typedef struct {
     dpt_state *state;
@@ -40,8 +41,8 @@ static dpt_status set_initial(dpt_caffe_layer *layer, const dpt_caffe_param *par
 {
     if (layer->param_count < layer->def->n_blobs) {
         dpt_array stored;
-        DPT_TRY(dpt_caffe_blob_read(&layer->model->arena, layer->def->blobs[layer->param_count], &stored));
-        if (!dpt_caffe_shape_fits(&stored.shape, &state->shape))
+        DPT_TRY(dpt_weights_read_blob(&layer->model->arena, layer->def->blobs[layer->param_count], &stored));
+        if (!dpt_weights_shape_fits(&stored.shape, &state->shape))
             return dpt_error("expected shape %s in blob %zu, found %s", dpt_shape_text(&state->shape).text,
                              layer->param_count, dpt_shape_text(&stored.shape).text);
         return dpt_model_give(layer->model, state, stored.data);

@@ -152,6 +152,10 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         {"--warmup", "N", "updates of linear warm-up", .integer = &o->warmup},
 
         {.help = "Fine-tuning"},
+        {"--weights", "FILE", "start from a caffemodel, an init net, safetensors or a checkpoint", .text = &o->weights},
+        {"--num-labels", "N", "give the net a fresh last layer, with N outputs", .integer = &o->num_labels,
+         .at_least = 1},
+        {"--save-net", "FILE", "write the net as --num-labels changed it, in its own format", .text = &o->save_net},
         {"--freeze", "GLOB", "leave these weights alone, by blob or Caffe layer name", .list = &o->freeze},
         {"--freeze-bn", NULL, "BatchNorm uses its stored statistics, and keeps them", .on = &o->freeze_bn},
         {"--lr-mult", "GLOB=X", "multiply the rate of these weights", .list = &o->lr_mults},

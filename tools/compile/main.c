@@ -1,5 +1,6 @@
 /* dpt-compile: a net in, a plan out. */
 #include "compiler/export_plan.h"
+#include "compiler/save_net.h"
 #include "passes/pipeline.h"
 #include "tools/compile/flags.h"
 #include "tools/report/report.h"
@@ -23,12 +24,16 @@ static dpt_status write_listing(const Dpt__Plan *plan, const char *path)
 static dpt_status compile(dpt_model *model, const dpt_compile_command *command)
 {
     DPT_TRY(dpt_writer_check(command->output));
+    if (model->options.save_net)
+        DPT_TRY(dpt_writer_check(model->options.save_net));
     DPT_TRY(dpt_compile(model, command->print_after_all ? print_after : NULL));
     const Dpt__Plan *plan = dpt_export_plan(&model->arena, model);
     if (dpt_equal(model->options.emit, "text"))
         DPT_TRY(write_listing(plan, command->output));
     else
         DPT_TRY(dpt_export_plan_file(model, plan, command->output));
+    if (model->options.save_net)
+        DPT_TRY(dpt_save_net(model, model->options.save_net));
     if (!model->options.stop_after)
         dpt_report_summary(stderr, plan);
     DPT_FOR (warning, model->warnings)

@@ -1,0 +1,42 @@
+#include "compiler/save_net.h"
+
+#include "formats/message.h"
+
+#include <stdlib.h>
+
+static dpt_status write_bytes(const char *path, const void *data, size_t size)
+{
+    dpt_writer writer;
+    DPT_TRY(dpt_writer_open(path, &writer));
+    fwrite(data, 1, size, writer.stream);
+    return dpt_writer_close(&writer, DPT_OK);
+}
+
+/* Blobs in the net itself would be stale once it has trained. */
+static void drop_blobs(Caffe__NetParameter *net)
+{
+    for (size_t i = 0; i < net->n_layer; i++)
+        net->layer[i]->n_blobs = 0;
+    for (size_t i = 0; i < net->n_layers; i++)
+        net->layers[i]->n_blobs = 0;
+}
+
+dpt_status dpt_save_net(dpt_model *model, const char *path)
+{
+    const dpt_net_file *file = &model->file;
+    if (!file->caffe_net && !file->netdef)
+        return DPT_AT(dpt_error("--save-net needs a single net, and this is a PlanDef"), "%s", file->path);
+    if (file->caffe_net)
+        drop_blobs(file->caffe_net);
+    const ProtobufCMessage *net = file->caffe_net ? &file->caffe_net->base : &file->netdef->base;
+    dpt_bytes binary = dpt_message_pack(&model->arena, net);
+    if (!file->is_text)
+        return write_bytes(path, binary.data, binary.size);
+    dpt_text_result text;
+    dpt_status status = dpt_text_print(net->descriptor->name, binary.data, binary.size, &text)
+                            ? write_bytes(path, text.data, text.size)
+                            : DPT_AT(dpt_error("%s", text.data), "%s", path);
+    free(text.data);
+    free(text.places);
+    return status;
+}

@@ -1,0 +1,250 @@
+/* Assumes a net as imported. Guarantees that each state that --weights (or the solver's `weights`) names starts from
+ * the stored values, and that the summary says which were loaded, which are fresh and which were not used. A deploy
+ * net's fresh layer never starts at zero; any other layer that does gets a warning. */
+#include "compiler/layers.h"
+#include "formats/plan.h"
+#include "formats/weights_read.h"
+#include "passes/passes.h"
+
+typedef struct {
+    const dpt_weight *weight;
+    bool is_used;
+} entry;
+
+typedef struct {
+    dpt_model *model;
+    bool *is_loaded; /* by state index */
+    bool learnt_shapes;
+    /* Of the file being loaded: */
+    const char *path;
+    entry *entries;
+    dpt_map by_key;
+    size_t loaded;
+    int64_t values;
+} loader;
+
+/* "a, b, c and 4 more" */
+static const char *some_of(dpt_arena *arena, const dpt_strings *names)
+{
+    enum { SHOWN = 6 };
+    const char *text = "";
+    for (size_t i = 0; i < names->count && i < SHOWN; i++)
+        text = dpt_arena_format(arena, "%s%s%s", text, i ? ", " : "", names->items[i]);
+    return names->count > SHOWN ? dpt_arena_format(arena, "%s and %zu more", text, names->count - SHOWN) : text;
+}
+
+/* A layer's blobs stand together, so this lists each layer once. */
+static void list_name(dpt_arena *arena, dpt_strings *names, const char *name)
+{
+    if (!names->count || !dpt_equal(names->items[names->count - 1], name))
+        DPT_PUSH(arena, *names, name);
+}
+
+static const char *users_name(const dpt_state *state)
+{
+    return state->blobs.count ? state->blobs.items[0]->layer : state->name;
+}
+
+static const char *plain_name(const char *name)
+{
+    return dpt_starts_with(name, "gpu_0/") || dpt_starts_with(name, "cpu_0/") ? name + strlen("gpu_0/") : name;
+}
+
+/* Layer names may repeat, so a blob's key counts its namesakes so far, in SEEN. */
+static const char *blob_key(dpt_arena *arena, dpt_map *seen, const char *layer, size_t index)
+{
+    const char *stem = dpt_arena_format(arena, "%zu %s", index, layer);
+    size_t *count = dpt_map_get(seen, stem);
+    if (!count)
+        dpt_map_set(arena, seen, stem, count = DPT_NEW(arena, size_t, 1));
+    return dpt_arena_format(arena, "%zu %s", (*count)++, stem);
+}
+
+static dpt_status load(loader *l, dpt_state *state, const dpt_shape *shape, entry *found)
+{
+    const dpt_array *stored = &found->weight->array;
+    if (state->is_new_head)
+        return DPT_OK;
+    if (!dpt_shape_known(shape)) {
+        state->shape = stored->shape;
+        state->type = stored->type;
+        l->learnt_shapes = true;
+    } else if (!dpt_weights_shape_fits(&stored->shape, shape) || stored->type != state->type) {
+        return dpt_error(
+            "the net has '%s' as %s %s, but this file has %s %s; %sgive --num-labels for a new last layer, "
+            "or check the input's shape",
+            state->name, dpt_type_name(state->type), dpt_shape_text(shape).text, dpt_type_name(stored->type),
+            dpt_shape_text(&stored->shape).text, state->blobs.count ? "rename the layer to start it afresh, " : "");
+    }
+    found->is_used = true;
+    l->loaded++;
+    l->values += dpt_shape_count(&state->shape);
+    l->is_loaded[state->index] = true;
+    return dpt_model_give(l->model, state, stored->data);
+}
+
+static dpt_status load_by_name(loader *l, const dpt_weights *weights)
+{
+    dpt_arena *arena = &l->model->arena;
+    for (size_t i = 0; i < weights->list.count; i++)
+        dpt_map_set(arena, &l->by_key, plain_name(weights->list.items[i].array.name), &l->entries[i]);
+    dpt_map loaded_statistics = {0};
+    DPT_FOR (state, l->model->states) {
+        entry *found = dpt_map_get(&l->by_key, plain_name(state->name));
+        if (found && state->type != DPT_HANDLE)
+            DPT_TRY(load(l, state, &state->shape, found));
+        if (!state->blobs.count || state->kind != DPT_STATISTIC)
+            continue;
+        if (found)
+            dpt_map_set(arena, &loaded_statistics, users_name(state), state);
+        else if (dpt_map_get(&loaded_statistics, users_name(state)))
+            return dpt_error("found statistics of layer '%s', but not '%s', without which they mean nothing; give a "
+                             "caffemodel",
+                             users_name(state), state->name);
+    }
+    return DPT_OK;
+}
+
+static dpt_status load_by_layer(loader *l, const dpt_weights *weights)
+{
+    dpt_arena *arena = &l->model->arena;
+    if (!l->model->file.caffe_net)
+        return dpt_error("a caffemodel holds the weights of a Caffe net, and this is a Caffe2 net; give its init net");
+    dpt_map in_file = {0}, in_net = {0};
+    DPT_FOR (weight, weights->list)
+        dpt_map_set(arena, &l->by_key, blob_key(arena, &in_file, weight.array.name, weight.index),
+                    &l->entries[weight_at]);
+    DPT_FOR (state, l->model->states) {
+        DPT_FOR (blob, state->blobs) {
+            entry *found = dpt_map_get(&l->by_key, blob_key(arena, &in_net, blob->layer, blob->index));
+            dpt_shape shape = dpt_plan_shape(blob->shape);
+            if (found)
+                DPT_TRY(DPT_AT(load(l, state, &shape, found), "layer '%s'", blob->layer));
+            else if (!state->is_new_head && dpt_map_get(&in_file, dpt_arena_format(arena, "0 %s", blob->layer)))
+                return dpt_error(
+                    "layer '%s' has more blobs in the net than in this file; check its bias_term, or rename "
+                    "it to start it afresh",
+                    blob->layer);
+        }
+    }
+    DPT_FOR (weight, weights->list)
+        if (weight.index && l->entries[weight_at - 1].is_used && !l->entries[weight_at].is_used)
+            return dpt_error(
+                "layer '%s' has more blobs in this file than in the net; check its bias_term, or rename it "
+                "to start it afresh",
+                weight.array.name);
+    return DPT_OK;
+}
+
+static dpt_status report(loader *l, const dpt_weights *weights)
+{
+    dpt_model *model = l->model;
+    dpt_strings unused = {0}, wanted = {0};
+    DPT_FOR (weight, weights->list)
+        if (!l->entries[weight_at].is_used)
+            list_name(&model->arena, &unused, weight.array.name);
+    if (!l->loaded) {
+        DPT_FOR (state, model->states)
+            list_name(&model->arena, &wanted, weights->by_layer ? users_name(state) : state->name);
+        return dpt_error("no name matches: this file has %s, but the net has %s; check that the two belong together",
+                         some_of(&model->arena, &unused),
+                         wanted.count ? some_of(&model->arena, &wanted) : "no weights");
+    }
+    dpt_model_tell(model, &model->notes, "loaded %zu blob%s (%s values) from %s", l->loaded,
+                   dpt_plural((int64_t)l->loaded), dpt_number_text(l->values).text, l->path);
+    if (unused.count)
+        dpt_model_tell(model, &model->notes, "not used from %s: %s", l->path, some_of(&model->arena, &unused));
+    return DPT_OK;
+}
+
+static dpt_status load_file(loader *l, const char *path)
+{
+    dpt_weights weights;
+    DPT_TRY(dpt_weights_read(&l->model->arena, path, &weights));
+    *l = (loader){l->model, l->is_loaded, l->learnt_shapes, path, DPT_NEW(&l->model->arena, entry, weights.list.count)};
+    for (size_t i = 0; i < weights.list.count; i++)
+        l->entries[i].weight = &weights.list.items[i];
+    DPT_TRY(DPT_AT(weights.by_layer ? load_by_layer(l, &weights) : load_by_name(l, &weights), "%s", path));
+    return DPT_AT(report(l, &weights), "%s", path);
+}
+
+/* With no init net, the weights are the first to tell the states' shapes. */
+static dpt_status infer_again(dpt_model *model)
+{
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs) {
+        DPT_FOR (value, graph->state_values) {
+            if (value) {
+                value->shape = value->state->shape;
+                value->type = value->state->type;
+            }
+        }
+        DPT_FOR (op, graph->ops)
+            DPT_TRY(dpt_op_infer(&model->arena, op));
+    }
+    return DPT_OK;
+}
+
+/* For each state, the forward op that reads it as a weight; or NULL. */
+static const dpt_op **find_readers(dpt_model *model)
+{
+    const dpt_op **readers = DPT_NEW(&model->arena, const dpt_op *, model->states.count);
+    DPT_FOR (op, model->step->ops) {
+        for (size_t i = 1; i < op->input_count && !op->info->forward && !dpt_op_has(op, DPT_IS_OPTIMIZER); i++) {
+            const dpt_state *state = dpt_weight_behind(op->inputs[i]);
+            if (state && (dpt_signature_letter(op->info->inputs, i) == 'w' || (i < 32 && op->info->weights >> i & 1)))
+                readers[state->index] = op;
+        }
+    }
+    return readers;
+}
+
+static bool is_zero_matrix(const dpt_state *state, const dpt_op *reader)
+{
+    const dpt_op *fill = state->initial ? state->initial->producer : NULL;
+    return dpt_op_is_layer(reader) && dpt_weight_behind(reader->inputs[1]) == state &&
+           dpt_op_is(fill, DPT_OP_CONSTANT_FILL) && dpt_attr_float(&fill->attrs, "value", 0) == 0;
+}
+
+static dpt_status settle_fresh_layers(loader *l, bool has_weights)
+{
+    dpt_model *model = l->model;
+    const dpt_op **readers = find_readers(model);
+    dpt_strings fresh = {0}, filled = {0}, zero = {0};
+    DPT_FOR (state, model->states) {
+        if (l->is_loaded[state_at] || !readers[state_at])
+            continue;
+        list_name(&model->arena, &fresh, users_name(state));
+        if (!is_zero_matrix(state, readers[state_at]))
+            continue;
+        bool has_filler = !state->blobs.count || dpt_attr_find(&state->initial->producer->attrs, "value");
+        if (has_weights && !model->keeps_modes && !has_filler) {
+            DPT_TRY(dpt_model_fill(model, state, DPT_OP_XAVIER_FILL, DPT_NO_ATTRS));
+            list_name(&model->arena, &filled, users_name(state));
+        } else if (!has_filler) {
+            list_name(&model->arena, &zero, users_name(state));
+        }
+    }
+    if (has_weights && fresh.count)
+        dpt_model_tell(model, model->options.forward_only ? &model->warnings : &model->notes,
+                       "fresh, not from the weights: %s", some_of(&model->arena, &fresh));
+    if (filled.count)
+        dpt_model_tell(model, &model->notes, "no weight_filler, so filled as by xavier and not with zeros: %s",
+                       some_of(&model->arena, &filled));
+    if (zero.count)
+        dpt_model_tell(model, &model->warnings,
+                       "the weights of %s are all 0, as in Caffe; give --weights, or a weight_filler",
+                       some_of(&model->arena, &zero));
+    return DPT_OK;
+}
+
+dpt_status dpt_pass_load_weights(dpt_model *model)
+{
+    loader l = {model, DPT_NEW(&model->arena, bool, model->states.count)};
+    dpt_strings paths = model->options.weights ? (dpt_strings){&model->options.weights, 1} : model->solver.weights;
+    DPT_FOR (path, paths)
+        DPT_TRY(load_file(&l, path));
+    if (l.learnt_shapes)
+        DPT_TRY(infer_again(model));
+    return settle_fresh_layers(&l, paths.count);
+}

@@ -1,0 +1,175 @@
+/* --num-labels. Assumes a forward net as imported. Guarantees that each last FC or Conv that gives class scores has
+ * that many outputs and fresh weights that are not all zero, in every graph and in the user's own net, for --save-net.
+ */
+#include "compiler/caffe/files.h"
+#include "compiler/layers.h"
+#include "formats/plan.h"
+#include "passes/passes.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* What lies downstream of a value. */
+enum { REACHES_LAYER = 1, REACHES_CLASSES = 2 };
+
+static bool takes_classes(const dpt_op *op)
+{
+    return dpt_op_is(op, DPT_OP_SOFTMAX) || dpt_op_reads_label(op, 1);
+}
+
+/* A head leads to no other layer. Where some lead to a Softmax or a loss by label, only those count. */
+static dpt_op_list find_heads(dpt_graph *graph)
+{
+    unsigned *reaches = DPT_VALUE_TABLE(graph, unsigned);
+    dpt_op_list last = {0}, classifiers = {0};
+    for (size_t at = graph->ops.count; at--;) {
+        dpt_op *op = graph->ops.items[at];
+        unsigned ahead = 0;
+        for (size_t i = 0; i < op->output_count; i++)
+            ahead |= op->outputs[i] ? reaches[op->outputs[i]->id] : 0;
+        if (dpt_op_is_layer(op) && !(ahead & REACHES_LAYER)) {
+            DPT_PUSH(graph->arena, last, op);
+            if (ahead & REACHES_CLASSES)
+                DPT_PUSH(graph->arena, classifiers, op);
+        }
+        ahead |= (dpt_op_is_layer(op) ? REACHES_LAYER : 0) | (takes_classes(op) ? REACHES_CLASSES : 0);
+        for (size_t i = 0; i < op->input_count; i++)
+            if (op->inputs[i])
+                reaches[op->inputs[i]->id] |= ahead;
+    }
+    return classifiers.count ? classifiers : last;
+}
+
+static int output_axis(const dpt_op *head)
+{
+    return dpt_attr_int(&head->attrs, "transpose", 0) ? 1 : 0;
+}
+
+static int64_t width(const dpt_op *head)
+{
+    return head->inputs[1]->shape.dims[output_axis(head)];
+}
+
+static dpt_status check_head(const dpt_op *head, const dpt_op *other)
+{
+    if (dpt_op_is(head, DPT_OP_CONV_TRANSPOSE) || dpt_attr_int(&head->attrs, "group", 1) != 1)
+        return dpt_error("--num-labels needs the last layer to be an FC, or a Conv with one group; edit the net");
+    for (size_t i = 1; i < head->input_count; i++) {
+        const dpt_state *state = dpt_weight_behind(head->inputs[i]);
+        if (head->inputs[i] && (!state || !dpt_shape_known(&state->shape)))
+            return dpt_error("--num-labels needs the shape of '%s'; give the init net with --init",
+                             head->inputs[i]->name);
+    }
+    if (width(head) != width(other))
+        return dpt_error("--num-labels finds two last layers, this one with %" PRId64 " outputs and '%s' with %" PRId64
+                         "; edit the net",
+                         width(head), other->layer, width(other));
+    return DPT_OK;
+}
+
+static dpt_status resize(dpt_model *model, dpt_state *state, int axis)
+{
+    dpt_shape shape = state->shape;
+    shape.rank = shape.rank ? shape.rank : 1;
+    shape.dims[axis] = model->options.num_labels;
+    DPT_TRY(dpt_shape_make(shape.dims, (size_t)shape.rank, &state->shape));
+    DPT_FOR (blob, state->blobs)
+        blob->shape = dpt_plan_shape_message(&model->arena, &state->shape);
+    state->is_new_head = true;
+    return DPT_OK;
+}
+
+static dpt_status refill(dpt_model *model, const dpt_op *head)
+{
+    dpt_state *weight = dpt_weight_behind(head->inputs[1]), *bias = dpt_weight_behind(head->inputs[2]);
+    if (!weight->is_new_head) {
+        DPT_TRY(resize(model, weight, output_axis(head)));
+        int64_t fan_in = dpt_shape_count(&weight->shape) / model->options.num_labels;
+        float bound = sqrtf(3 / (float)fan_in);
+        DPT_TRY(dpt_model_fill(model, weight, DPT_OP_UNIFORM_FILL,
+                               DPT_ATTRS(DPT_NUMBER("min", -bound), DPT_NUMBER("max", bound))));
+    }
+    if (bias && !bias->is_new_head) {
+        DPT_TRY(resize(model, bias, 0));
+        DPT_TRY(dpt_model_fill(model, bias, DPT_OP_CONSTANT_FILL, DPT_ATTRS(DPT_NUMBER("value", 0))));
+    }
+    return DPT_OK;
+}
+
+static dpt_status infer_again(dpt_model *model, dpt_graph *graph)
+{
+    DPT_FOR (value, graph->state_values)
+        if (value)
+            value->shape = value->state->shape;
+    DPT_FOR (value, graph->inputs)
+        value->input->classes = 0;
+    DPT_FOR (op, graph->ops) {
+        const dpt_value *result = op->outputs[0];
+        int64_t rows = result && result->shape.rank > 0 && !dpt_weight_behind(result) ? result->shape.dims[0] : 0;
+        dpt_status status = dpt_op_infer(&model->arena, op);
+        if (!status && rows && result->shape.dims[0] != rows)
+            status = dpt_error("it spells out the number of classes");
+        if (status) {
+            dpt_status wider = dpt_error("this does not fit the last layer that --num-labels makes, so edit the net "
+                                         "instead: %s",
+                                         status->message);
+            return DPT_AT(dpt_status_first(wider, status), "%s", op->origin);
+        }
+    }
+    return DPT_OK;
+}
+
+/* A Caffe2 net has its sizes only in its weights, but a Caffe layer states them. */
+static dpt_status edit_caffe_net(dpt_model *model)
+{
+    dpt_map heads = {0};
+    DPT_FOR (state, model->states)
+        for (size_t b = 0; state->is_new_head && b < state->blobs.count; b++)
+            dpt_map_set(&model->arena, &heads, state->blobs.items[b]->layer, state);
+    dpt_caffe_layers layers;
+    DPT_TRY(dpt_caffe_upgrade(&model->arena, model->file.caffe_net, &layers));
+    DPT_FOR (layer, layers) {
+        if (!dpt_map_get(&heads, dpt_caffe_layer_name(layer)))
+            continue;
+        if (layer->inner_product_param)
+            layer->inner_product_param->num_output = (uint32_t)model->options.num_labels;
+        if (layer->convolution_param)
+            layer->convolution_param->num_output = (uint32_t)model->options.num_labels;
+    }
+    return DPT_OK;
+}
+
+static bool has_gradient_ops(const dpt_graph *graph)
+{
+    DPT_FOR (op, graph->ops)
+        if (op->info->forward || dpt_op_has(op, DPT_IS_OPTIMIZER))
+            return true;
+    return false;
+}
+
+dpt_status dpt_pass_new_head(dpt_model *model)
+{
+    int64_t labels = model->options.num_labels;
+    if (!labels)
+        return DPT_OK;
+    if (labels > INT32_MAX)
+        return dpt_usage_error("--num-labels takes at most %d", INT32_MAX);
+    if (has_gradient_ops(model->step))
+        return DPT_AT(dpt_error("--num-labels needs a net with no gradient or update ops; give the predict net"), "%s",
+                      model->file.path);
+    dpt_op_list heads = find_heads(model->step);
+    if (!heads.count)
+        return DPT_AT(dpt_error("--num-labels needs a last layer that is an FC or a Conv, and found none"), "%s",
+                      model->file.path);
+    DPT_FOR (head, heads)
+        DPT_TRY(DPT_AT(check_head(head, heads.items[0]), "%s", head->origin));
+    DPT_FOR (head, heads) {
+        dpt_model_tell(model, &model->notes, "new last layer: '%s' has %" PRId64 " outputs in place of %" PRId64,
+                       head->layer, labels, width(head));
+        DPT_TRY(DPT_AT(refill(model, head), "%s", head->origin));
+    }
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs)
+        DPT_TRY(infer_again(model, graph));
+    return model->file.caffe_net ? edit_caffe_net(model) : DPT_OK;
+}
