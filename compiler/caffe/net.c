@@ -68,8 +68,6 @@ static dpt_status check_count(const char *what, size_t count, size_t least, size
 static dpt_status check_operands(dpt_caffe_layer *layer, const dpt_caffe_type *type)
 {
     const Caffe__LayerParameter *def = layer->def;
-    if (def->n_blobs && !def->n_bottom && !def->n_top)
-        return dpt_error("this file holds weights but no net; compile the prototxt, and give this as --weights");
     if (type->is_loss && !def->n_top) {
         layer->top_names = &layer->name;
         layer->top_count = 1;
@@ -159,6 +157,8 @@ static dpt_status build_layer(dpt_caffe_layer *layer)
         return dpt_error("found both include and exclude rules; keep one kind");
     if (!is_included(layer->net, def))
         return DPT_OK;
+    if (def->n_blobs && !def->n_bottom && !def->n_top)
+        return dpt_error("this file holds weights but no net; compile the prototxt, and give this as --weights");
     const dpt_caffe_type *type;
     DPT_TRY(dpt_caffe_type_find(def, &type));
     DPT_TRY(refuse_unknown_fields(&def->base));

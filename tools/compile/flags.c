@@ -70,6 +70,13 @@ static bool same_file(const char *a, const char *b)
            one.st_ino == other.st_ino;
 }
 
+dpt_status dpt_compile_flags_protect(const dpt_compile_command *command, const char *source)
+{
+    if (same_file(source, command->output) || same_file(source, command->options.save_net))
+        return dpt_usage_error("that would overwrite '%s', which this compile reads; choose another name", source);
+    return DPT_OK;
+}
+
 static dpt_status check(dpt_compile_command *command, dpt_strings operands)
 {
     dpt_options *o = &command->options;
@@ -81,9 +88,7 @@ static dpt_status check(dpt_compile_command *command, dpt_strings operands)
     command->output = command->output ? command->output : "-";
     const char *sources[] = {o->net, o->init, o->weights, o->solver, o->test_net};
     for (size_t i = 0; i < DPT_COUNT(sources); i++)
-        if (same_file(sources[i], command->output) || same_file(sources[i], o->save_net))
-            return dpt_usage_error("that would overwrite '%s', which this compile reads; choose another name",
-                                   sources[i]);
+        DPT_TRY(dpt_compile_flags_protect(command, sources[i]));
     if (o->devices > DPT_MAX_DEVICES || o->shards > DPT_MAX_SHARDS || o->accumulate > INT32_MAX)
         return dpt_usage_error("a plan may have at most %d devices in a shard, %d shards and %d batches to an update",
                                DPT_MAX_DEVICES, DPT_MAX_SHARDS, INT32_MAX);

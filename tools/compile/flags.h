@@ -13,5 +13,7 @@ typedef struct dpt_compile_command {
 
 DPT_MUST_USE dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *const *words,
                                                 dpt_compile_command *out_command);
+/* Fails if an output would replace the file SOURCE, which may be NULL. */
+DPT_MUST_USE dpt_status dpt_compile_flags_protect(const dpt_compile_command *command, const char *source);
 
 #endif

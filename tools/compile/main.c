@@ -27,6 +27,11 @@ static dpt_status compile(dpt_model *model, const dpt_compile_command *command)
     if (model->options.save_net)
         DPT_TRY(dpt_writer_check(model->options.save_net));
     DPT_TRY(dpt_compile(model, command->print_after_all ? print_after : NULL));
+    /* These are the files that no flag named. */
+    DPT_TRY(dpt_compile_flags_protect(command, model->file.path));
+    DPT_TRY(dpt_compile_flags_protect(command, model->init_path));
+    DPT_FOR (path, model->solver.weights)
+        DPT_TRY(dpt_compile_flags_protect(command, path));
     const Dpt__Plan *plan = dpt_export_plan(&model->arena, model);
     if (dpt_equal(model->options.emit, "text"))
         DPT_TRY(write_listing(plan, command->output));
