@@ -127,6 +127,13 @@ static dpt_status read_binary(dpt_arena *arena, dpt_bytes bytes, dpt_net_file *f
         }
         first = dpt_status_first(first, status);
     }
+    size_t printable = 0;
+    while (printable < bytes.size && (bytes.data[printable] >= ' ' || isspace(bytes.data[printable])))
+        printable++;
+    if (printable >= 64 && bytes.data[0] != '\n') {
+        dpt_status_free(first);
+        first = dpt_error("it is text with a control character at byte %zu", printable);
+    }
     dpt_status status = dpt_error(EXPECTED ", but %s; check that this is the right file, and all of it",
                                   first ? first->message : "it has no ops or layers");
     dpt_status_free(first);
@@ -149,6 +156,8 @@ static dpt_status text_error(const char *path, const dpt_text_result *result)
 /* If no kind fits, the one that read furthest is taken for the one that was meant. */
 static dpt_status read_text(dpt_arena *arena, dpt_bytes bytes, dpt_net_file *file)
 {
+    if (memchr(bytes.data, '\r', bytes.size) && !memchr(bytes.data, '\n', bytes.size)) /* a comment would never end */
+        return DPT_AT(dpt_error("its lines end in CR alone; save it with LF or CRLF"), "%s", file->path);
     dpt_status best = DPT_AT(dpt_error(EXPECTED ", found no ops or layers"), "%s", file->path);
     dpt_text_place furthest = {-1, 0};
     for (size_t k = 0; best && k < DPT_COUNT(kinds); k++) {

@@ -50,16 +50,20 @@ static int64_t width(const dpt_op *head)
     return head->inputs[1]->shape.dims[output_axis(head)];
 }
 
+static dpt_status check_stored(const dpt_value *weight)
+{
+    const dpt_state *state = dpt_weight_behind(weight);
+    if (weight && (!state || !dpt_shape_known(&state->shape)))
+        return dpt_error("--num-labels needs the shape of '%s'; give the init net with --init", weight->name);
+    return DPT_OK;
+}
+
 static dpt_status check_head(const dpt_op *head, const dpt_op *other)
 {
     if (dpt_op_is(head, DPT_OP_CONV_TRANSPOSE) || dpt_attr_int(&head->attrs, "group", 1) != 1)
         return dpt_error("--num-labels needs the last layer to be an FC, or a Conv with one group; edit the net");
-    for (size_t i = 1; i < head->input_count; i++) {
-        const dpt_state *state = dpt_weight_behind(head->inputs[i]);
-        if (head->inputs[i] && (!state || !dpt_shape_known(&state->shape)))
-            return dpt_error("--num-labels needs the shape of '%s'; give the init net with --init",
-                             head->inputs[i]->name);
-    }
+    DPT_TRY(check_stored(head->inputs[1]));
+    DPT_TRY(check_stored(head->inputs[2]));
     if (width(head) != width(other))
         return dpt_error("--num-labels finds two last layers, this one with %" PRId64 " outputs and '%s' with %" PRId64
                          "; edit the net",

@@ -47,7 +47,7 @@ dpt_status dpt_caffe_input(dpt_caffe_layer *layer)
     for (size_t i = 0; i < layer->top_count; i++) {
         const char *name = layer->top_names[i];
         const dpt_input_option *option = dpt_options_take_input(&layer->model->options, name);
-        dpt_shape shape;
+        dpt_shape shape = {0};
         DPT_TRY(input_shape(layer, i, option, &shape));
         DPT_TRY(check_batch(graph, name, shape.dims[0]));
         graph->batch = shape.dims[0];

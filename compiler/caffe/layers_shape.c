@@ -14,7 +14,7 @@ static dpt_status read_axis(const dpt_value *x, bool has_axis, int32_t axis, boo
 dpt_status dpt_caffe_concat(dpt_caffe_layer *layer)
 {
     const Caffe__ConcatParameter *p = DPT_CAFFE_PARAM(layer, concat_param);
-    int axis;
+    int axis = 0;
     DPT_TRY(read_axis(layer->bottoms[0], p->has_axis, p->axis, p->has_concat_dim, p->concat_dim, &axis));
     if (layer->bottom_count == 1)
         return dpt_caffe_split(layer);
@@ -44,7 +44,7 @@ dpt_status dpt_caffe_slice(dpt_caffe_layer *layer)
 {
     const Caffe__SliceParameter *p = DPT_CAFFE_PARAM(layer, slice_param);
     dpt_value *x = layer->bottoms[0];
-    int axis;
+    int axis = 0;
     DPT_TRY(read_axis(x, p->has_axis, p->axis, p->has_slice_dim, p->slice_dim, &axis));
     int64_t *sizes = DPT_NEW(&layer->model->arena, int64_t, layer->top_count);
     DPT_TRY(slice_sizes(p, x->shape.dims[axis], layer->top_count, sizes));

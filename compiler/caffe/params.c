@@ -125,6 +125,7 @@ static dpt_status find_or_create(dpt_caffe_layer *layer, const dpt_caffe_param *
     const Caffe__ParamSpec *spec = index < layer->def->n_param ? layer->def->param[index] : NULL;
     const char *name = spec && spec->name && spec->name[0] ? spec->name : NULL;
     shared_param *shared = layer->states->params[index];
+    *out_shared = shared;
     if (shared && !dpt_shape_equal(&param->shape, &layer->states->shapes[index]))
         return dpt_error("expected the shape %s that '%s' has in the training net, found %s",
                          dpt_shape_text(&layer->states->shapes[index]).text, shared->state->name,

@@ -109,6 +109,8 @@ def test_sharing():
 
 
 def test_nets():
+    refused((INPUT + HEAD + "# note\n" + HEAD).replace("\n", "\r"), "end in CR alone")
+    refused(INPUT + "\0" + HEAD, f"control character at byte {len(INPUT)}")
     refused(INPUT + layer("x", "ReLU", "data", "relu_param { hole: 1 }"), "net.prototxt:2:", '"hole"')
     refused(INPUT + 'layers { name: "x" type: RELU }', "both 'layer' and the older 'layers'")
     refused('layers { layer { name: "x" type: "relu" } }', "V0 format")
