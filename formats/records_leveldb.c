@@ -48,7 +48,7 @@ static bool log_is_whole(dpt_bytes log)
 static dpt_status copy_file(const char *from, const char *to, bool is_log)
 {
     dpt_bytes bytes;
-    dpt_writer writer;
+    dpt_writer writer = {0};
     DPT_TRY(dpt_file_map(from, &bytes));
     dpt_status status = is_log && !log_is_whole(bytes)
                             ? dpt_error("the LevelDB is cut short, in %s; copy or build it again", basename(from))

@@ -161,8 +161,8 @@ dpt_status dpt_source_probe(const Dpt__Source *source, dpt_fields *out_fields)
 static dpt_status fill(const dpt_source *source, dpt_sample_scratch *scratch, const sample *s, uint64_t random_key,
                        const dpt_sample_target *target)
 {
-    dpt_type type;
-    dpt_shape shape;
+    dpt_type type = DPT_FLOAT;
+    dpt_shape shape = {0};
     DPT_TRY(describe_field(source, s, target->field, &type, &shape));
     DPT_TRY(dpt_sample_check_shape(&shape, target->shape));
     if (!is_image(source, target->field))
