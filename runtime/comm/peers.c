@@ -94,7 +94,9 @@ static dpt_text name_of(const dpt_peers *peers, int64_t rank)
 static dpt_status failure_at(const char *place, const char *message)
 {
     dpt_status failure = dpt_error("%s", message);
-    return place && *place ? DPT_AT(failure, "%s", place) : failure;
+    if (place && *place)
+        dpt_status_add_place(failure, "%s", place);
+    return failure;
 }
 
 /* On the wire a verdict is its place, a NUL and its message. */
@@ -358,7 +360,9 @@ void dpt_peers_fail(dpt_peers *peers, const dpt_failure *failure, bool own)
     pthread_mutex_lock(&peers->lock);
     bool first = !peers->verdict;
     dpt_status told = failure_at(failure->place, failure->message);
-    decide(peers, own ? DPT_AT(told, "%s", name_of(peers, peers->rank).text) : told);
+    if (own)
+        dpt_status_add_place(told, "%s", name_of(peers, peers->rank).text);
+    decide(peers, told);
     if (first && own) {
         dpt_status_free(peers->verdict);
         peers->verdict = failure_at(failure->place, failure->message);
