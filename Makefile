@@ -12,6 +12,7 @@ CXXFLAGS ?= $(CFLAGS)
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
 MAKEFLAGS += -j$(JOBS) --no-builtin-rules
+.DEFAULT_GOAL := all
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -58,6 +59,9 @@ $(BUILD)/lib/%.a:
 	@mkdir -p $(@D)
 	@rm -f $@
 	@$(AR) qcsT $@ $^
+
+# Only -O3 lifts the tests for optional operands out of the loops of the kernels, which then vectorise.
+$(BUILD)/obj/runtime/cpu/%.o: C_FLAGS += $(if $(SANITIZE),,-O3)
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)

@@ -118,6 +118,14 @@ void dpt_plan_close(dpt_plan *plan)
     dpt_arena_free(&plan->arena);
 }
 
+dpt_status dpt_plan_check_runnable(const dpt_plan *plan)
+{
+    if (plan->message->n_missing)
+        return DPT_AT(dpt_error("cannot run this plan: %s", plan->message->missing[0]), "%s", plan->path);
+    REQUIRE(plan->message->reference);
+    return DPT_OK;
+}
+
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape)
 {
     dpt_shape out = {.rank = shape ? (int)shape->n_dims : DPT_UNKNOWN_RANK};

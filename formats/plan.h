@@ -26,6 +26,8 @@ DPT_MUST_USE dpt_status dpt_plan_open(const char *path, dpt_plan *out_plan);
 /* The same for bytes that outlive the plan; the caller names the file. */
 DPT_MUST_USE dpt_status dpt_plan_parse(dpt_bytes bytes, dpt_plan *plan);
 void dpt_plan_close(dpt_plan *plan);
+/* Fails, in the words of the compiler's warning, for a plan that was made without shapes or kernels. */
+DPT_MUST_USE dpt_status dpt_plan_check_runnable(const dpt_plan *plan);
 
 /* Unknown if SHAPE is NULL. */
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape);

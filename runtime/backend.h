@@ -1,0 +1,126 @@
+/* What a kind of device must provide. All the kernels in runtime/kernels are built from three things: formulas, matrix
+ * products and convolutions. A back end may also replace whole kernels. Its vendor's headers stay inside it. */
+#ifndef DPT_RUNTIME_BACKEND_H
+#define DPT_RUNTIME_BACKEND_H
+
+#include "runtime/comm/world.h"
+#include "runtime/kernels/formulas.h"
+#include "runtime/team.h"
+
+typedef struct dpt_node dpt_node;
+typedef struct dpt_tensor dpt_tensor;
+typedef struct dpt_backend dpt_backend;
+
+typedef struct dpt_backend_options {
+    const char *name;   /* auto, cpu or cuda */
+    int64_t threads;    /* for each CPU device; 0: its share of the cores */
+    bool portable_only; /* for tests: use none of the back end's own kernels */
+} dpt_backend_options;
+
+/* The devices of this process. */
+typedef struct dpt_shard {
+    const dpt_backend *backend;
+    dpt_backend_options options;
+    int devices;
+    int local_devices; /* on this machine, of all the shards that share it */
+    dpt_team *team;
+    dpt_world *world;
+    void *own;            /* the back end's */
+    dpt_text description; /* which the back end fills: what runs where */
+} dpt_shard;
+
+typedef struct dpt_device {
+    dpt_shard *shard;
+    int index;
+    int64_t replica;   /* among all the devices of the job */
+    dpt_run_info *run; /* in its memory */
+} dpt_device;
+
+/* Row-major C [m, n] = A [m, k] B [k, n]. A transposed operand is stored the other way round. */
+typedef struct dpt_gemm {
+    dpt_tensor *c, *a, *b;
+    int64_t m, n, k;
+    bool transpose_a, transpose_b;
+} dpt_gemm;
+
+/* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain. */
+typedef struct dpt_conv {
+    enum { DPT_CONV_Y, DPT_CONV_X, DPT_CONV_W_AND_BIAS } pass;
+    dpt_shape x_shape, w_shape, y_shape;
+    dpt_window window;
+    int64_t groups;
+    dpt_tensor *x, *w, *bias, *y; /* `bias` may be NULL */
+    bool relu;                    /* of Y */
+} dpt_conv;
+
+/* The operands of one Allreduce: the same run of memory on each device, summed in place. */
+typedef struct dpt_bucket {
+    void *const *data; /* by device */
+    size_t count;
+    dpt_type type;
+    /* With `shares_memory`, only the first device's copy need hold the sum, and this many elements at its start need
+     * not be summed at all: the updates that read them do that. */
+    size_t deferred;
+} dpt_bucket;
+
+typedef struct dpt_kernel {
+    const char *op; /* NULL ends a table */
+    void (*prepare)(dpt_node *node);
+    int variant; /* for a `prepare` that serves several ops */
+} dpt_kernel;
+
+/* Calls for a device come from one thread at a time, and take effect in order; only `sync` need wait for them. */
+struct dpt_backend {
+    const char *name;
+    /* Its devices can read each other's memory. Weights are then kept once, and each device updates a slice. */
+    bool shares_memory;
+    bool likes_long_rows; /* one item of a grid may be much work, as on a CPU */
+    const dpt_kernel *kernels;
+
+    dpt_status (*create)(dpt_shard *shard);
+    /* Both accept a half-made one. `quiesce` ends all work in flight, and precedes the freeing of memory. */
+    void (*quiesce)(dpt_shard *shard);
+    void (*destroy)(dpt_shard *shard);
+    /* Precedes a thread's calls for a device. */
+    dpt_status (*enter)(dpt_device *device);
+    /* Zeroed, and aligned to DPT_ALIGNMENT. */
+    dpt_status (*alloc)(dpt_device *device, size_t size_bytes, void **out_memory);
+    void (*free)(dpt_device *device, void *memory, size_t size_bytes);
+    /* FROM may change once `upload` returns; TO is filled once `sync` has. */
+    dpt_status (*upload)(dpt_device *device, void *to, const void *from, size_t size_bytes);
+    dpt_status (*download)(dpt_device *device, void *to, const void *from, size_t size_bytes);
+    dpt_status (*sync)(dpt_device *device);
+    dpt_status (*launch)(dpt_device *device, dpt_formula formula, const dpt_args *args);
+
+    /* These three work at load: they choose, and add tasks to NODE. `conv_layouts` sees no tensors yet. */
+    void (*add_gemm)(dpt_node *node, const dpt_gemm *gemm);
+    void (*conv_layouts)(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
+    void (*add_conv)(dpt_node *node, const dpt_conv *conv);
+
+    /* Sums over all devices and shards. Every device starts each reduce in the same order, goes on, and waits before it
+     * reads the result. What `reduce_create` makes lasts until `destroy`. */
+    dpt_status (*reduce_create)(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
+    dpt_status (*reduce_start)(dpt_device *device, void *reduce);
+    dpt_status (*reduce_wait)(dpt_device *device, void *reduce);
+};
+
+enum { DPT_ALIGNMENT = 256 };
+
+static inline size_t dpt_align(size_t size, size_t alignment)
+{
+    return (size + alignment - 1) / alignment * alignment;
+}
+
+/* Device INDEX's part of COUNT floats, in whole cache lines. */
+static inline size_t dpt_slice_start(size_t count, int index, int devices)
+{
+    size_t start = dpt_align(count / (size_t)devices * (size_t)index, 16);
+    return index >= devices || start > count ? count : start;
+}
+
+/* The cores that this process may use. */
+int dpt_core_count(void);
+/* Sets SHARD's back end as its options ask, and creates it. */
+DPT_MUST_USE dpt_status dpt_backend_create(dpt_shard *shard);
+
+#endif

@@ -1,0 +1,104 @@
+#include "runtime/cpu/cpu.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static dpt_status create(dpt_shard *shard)
+{
+    dpt_cpu *cpu = shard->own = dpt_alloc(1, sizeof *cpu);
+    int share = dpt_core_count() / shard->local_devices;
+    cpu->threads = shard->options.threads ? (int)shard->options.threads : share > 1 ? share : 1;
+    snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device",
+             cpu->threads, dpt_plural(cpu->threads));
+    DPT_TRY(dpt_dnnl_create(shard));
+    return dpt_cpu_comm_create(shard);
+}
+
+static void quiesce(dpt_shard *shard)
+{
+    dpt_cpu_comm_destroy(((dpt_cpu *)shard->own)->comm);
+}
+
+static void destroy(dpt_shard *shard)
+{
+    dpt_cpu *cpu = shard->own;
+    dpt_dnnl_destroy(cpu->dnnl);
+    free(cpu);
+}
+
+/* A new thread does not inherit the count, and oneDNN reads it when it makes a primitive. */
+static dpt_status enter(dpt_device *device)
+{
+    omp_set_num_threads(dpt_cpu_of(device)->threads);
+    return DPT_OK;
+}
+
+/* Linux would grant more than the machine has, and kill the process in its first step. */
+static dpt_status allocate(dpt_device *device, size_t size_bytes, void **out_memory)
+{
+    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    void *memory = (double)size_bytes > installed
+                       ? MAP_FAILED
+                       : mmap(NULL, size_bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return dpt_error("cannot get %s of memory for device %d; compile with a smaller --batch-size, and --accumulate",
+                         dpt_bytes_text((double)size_bytes).text, device->index);
+    madvise(memory, size_bytes, MADV_HUGEPAGE);
+    *out_memory = memory;
+    return DPT_OK;
+}
+
+static void release(dpt_device *device, void *memory, size_t size_bytes)
+{
+    munmap(memory, size_bytes + 1);
+}
+
+static dpt_status copy(dpt_device *device, void *to, const void *from, size_t size_bytes)
+{
+    memcpy(to, from, size_bytes);
+    return DPT_OK;
+}
+
+static dpt_status synchronise(dpt_device *device)
+{
+    return DPT_OK;
+}
+
+int64_t dpt_cpu_block(const dpt_node *node, int64_t channels)
+{
+    int64_t lanes = dpt_cpu_of(node->device)->lanes;
+    return channels % lanes ? channels : lanes;
+}
+
+static const dpt_kernel kernels[] = {
+    {"BatchNorm", dpt_cpu_batch_norm},
+    {"BatchNormGradient", dpt_cpu_batch_norm_gradient},
+    {"ChannelMoments", dpt_cpu_channel_moments},
+    {NULL},
+};
+
+const dpt_backend dpt_cpu_backend = {
+    .name = "cpu",
+    .shares_memory = true,
+    .likes_long_rows = true,
+    .kernels = kernels,
+    .create = create,
+    .quiesce = quiesce,
+    .destroy = destroy,
+    .enter = enter,
+    .alloc = allocate,
+    .free = release,
+    .upload = copy,
+    .download = copy,
+    .sync = synchronise,
+    .launch = dpt_cpu_launch,
+    .add_gemm = dpt_cpu_add_gemm,
+    .conv_layouts = dpt_cpu_conv_layouts,
+    .add_conv = dpt_cpu_add_conv,
+    .reduce_create = dpt_cpu_reduce_create,
+    .reduce_start = dpt_cpu_reduce_start,
+    .reduce_wait = dpt_cpu_reduce_wait,
+};

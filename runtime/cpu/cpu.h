@@ -1,0 +1,48 @@
+/* The CPU back end: oneDNN for convolutions and matrix products, OpenMP within a device, shared memory between them. */
+#ifndef DPT_RUNTIME_CPU_CPU_H
+#define DPT_RUNTIME_CPU_CPU_H
+
+#include "runtime/node.h"
+
+extern const dpt_backend dpt_cpu_backend;
+
+typedef struct dpt_cpu {
+    int threads;   /* for each device */
+    int64_t lanes; /* floats in the widest vector that oneDNN uses here */
+    struct dpt_dnnl *dnnl;
+    struct dpt_cpu_comm *comm;
+} dpt_cpu;
+
+static inline dpt_cpu *dpt_cpu_of(const dpt_device *device)
+{
+    return device->shard->own;
+}
+
+/* Compiles a function for several instruction sets, and chooses when the program starts. */
+#ifdef __x86_64__
+#define DPT_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define DPT_VECTORISED
+#endif
+
+DPT_MUST_USE dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, const dpt_args *args);
+
+/* The layout for images with that many channels: blocks of a vector if they fill them, or else channels last. */
+int64_t dpt_cpu_block(const dpt_node *node, int64_t channels);
+void dpt_cpu_batch_norm(dpt_node *node);
+void dpt_cpu_batch_norm_gradient(dpt_node *node);
+void dpt_cpu_channel_moments(dpt_node *node);
+
+DPT_MUST_USE dpt_status dpt_dnnl_create(dpt_shard *shard);
+void dpt_dnnl_destroy(struct dpt_dnnl *dnnl);
+void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm);
+void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
+void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv);
+
+DPT_MUST_USE dpt_status dpt_cpu_comm_create(dpt_shard *shard);
+void dpt_cpu_comm_destroy(struct dpt_cpu_comm *comm);
+DPT_MUST_USE dpt_status dpt_cpu_reduce_create(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
+DPT_MUST_USE dpt_status dpt_cpu_reduce_start(dpt_device *device, void *state);
+DPT_MUST_USE dpt_status dpt_cpu_reduce_wait(dpt_device *device, void *state);
+
+#endif

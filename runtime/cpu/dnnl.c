@@ -1,0 +1,299 @@
+/* Convolutions and matrix products through oneDNN, 2.6 or 3.x. Weights stay plain, and are reordered in each step into
+ * the layout that a primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. */
+#include "runtime/cpu/cpu.h"
+
+#include <dnnl.h>
+#include <dnnl_debug.h>
+#include <stdlib.h>
+
+#define CALL(function, ...) check(function(__VA_ARGS__), #function)
+
+struct dpt_dnnl {
+    dnnl_engine_t engine;
+    int stream_count;
+    dnnl_stream_t streams[]; /* by device */
+};
+
+static dpt_status check(dnnl_status_t status, const char *function)
+{
+    return status == dnnl_success ? DPT_OK : dpt_error("oneDNN's %s failed: %s", function, dnnl_status2str(status));
+}
+
+dpt_status dpt_dnnl_create(dpt_shard *shard)
+{
+    dpt_cpu *cpu = shard->own;
+    struct dpt_dnnl *dnnl = cpu->dnnl = dpt_alloc(1, sizeof *dnnl + (size_t)shard->devices * sizeof(dnnl_stream_t));
+    unsigned isa = dnnl_get_effective_cpu_isa();
+    cpu->lanes = (isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core ? 16 : 8;
+    DPT_TRY(CALL(dnnl_engine_create, &dnnl->engine, dnnl_cpu, 0));
+    for (; dnnl->stream_count < shard->devices; dnnl->stream_count++)
+        DPT_TRY(CALL(dnnl_stream_create, &dnnl->streams[dnnl->stream_count], dnnl->engine, dnnl_stream_default_flags));
+    return DPT_OK;
+}
+
+void dpt_dnnl_destroy(struct dpt_dnnl *dnnl)
+{
+    if (!dnnl)
+        return;
+    for (int i = 0; i < dnnl->stream_count; i++)
+        dnnl_stream_destroy(dnnl->streams[i]);
+    dnnl_engine_destroy(dnnl->engine);
+    free(dnnl);
+}
+
+static dpt_status run_gemm(void *state, dpt_device *device)
+{
+    const dpt_gemm *g = state;
+    return CALL(dnnl_sgemm, g->transpose_a ? 'T' : 'N', g->transpose_b ? 'T' : 'N', g->m, g->n, g->k, 1, dpt_data(g->a),
+                g->transpose_a ? g->m : g->k, dpt_data(g->b), g->transpose_b ? g->k : g->n, 0, dpt_data(g->c), g->n);
+}
+
+void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm)
+{
+    dpt_add_task(node, (dpt_task){run_gemm, .state = dpt_arena_copy(node->arena, gemm, sizeof *gemm)});
+}
+
+#define DIMS(shape) memcpy((dnnl_dims_t){0}, (shape)->dims, sizeof(shape)->dims)
+
+/* The two major versions differ in how descriptors are made, and in nothing else that we use. */
+#if DNNL_VERSION_MAJOR >= 3
+typedef const_dnnl_memory_desc_t layout;
+
+static dpt_status run_nothing(void *state, dpt_device *device)
+{
+    return DPT_OK;
+}
+
+static void destroy_layout(void *state)
+{
+    dnnl_memory_desc_destroy(state);
+}
+
+static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_format_tag_t tag)
+{
+    dnnl_memory_desc_t made = NULL;
+    dpt_node_check(node, CALL(dnnl_memory_desc_create_with_tag, &made, shape->rank, DIMS(shape), dnnl_f32, tag));
+    dpt_add_task(node, (dpt_task){run_nothing, destroy_layout, made});
+    return made;
+}
+
+#define DESCRIBE(pass, out, engine, attr, hint, ...)                                                                   \
+    dnnl_convolution_##pass##_primitive_desc_create(out, engine, __VA_ARGS__, hint, attr)
+#define DESCRIBE_FORWARD(out, engine, attr, ...)                                                                       \
+    dnnl_convolution_forward_primitive_desc_create(out, engine, __VA_ARGS__, attr)
+#define APPEND_RELU(post_ops) dnnl_post_ops_append_eltwise(post_ops, dnnl_eltwise_relu, 0, 0)
+#else
+typedef const dnnl_memory_desc_t *layout;
+
+static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_format_tag_t tag)
+{
+    dnnl_memory_desc_t *made = DPT_NEW(node->arena, dnnl_memory_desc_t, 1);
+    dpt_node_check(node, CALL(dnnl_memory_desc_init_by_tag, made, shape->rank, DIMS(shape), dnnl_f32, tag));
+    return made;
+}
+
+#define DESCRIBE(pass, out, engine, attr, hint, ...)                                                                   \
+    __extension__({                                                                                                    \
+        dnnl_convolution_desc_t operation;                                                                             \
+        dnnl_status_t result = dnnl_dilated_convolution_##pass##_desc_init(&operation, __VA_ARGS__);                   \
+        result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, hint) : result;             \
+    })
+#define DESCRIBE_FORWARD(out, engine, attr, ...) DESCRIBE(forward, out, engine, attr, NULL, __VA_ARGS__)
+#define APPEND_RELU(post_ops) dnnl_post_ops_append_eltwise(post_ops, 1, dnnl_eltwise_relu, 0, 0)
+#endif
+
+enum { MAX_ARGUMENTS = 5 };
+
+typedef struct {
+    dnnl_primitive_t primitive;
+    int count;
+    bool is_bound;
+    dnnl_exec_arg_t arguments[MAX_ARGUMENTS];
+    const dpt_tensor *tensors[MAX_ARGUMENTS];
+} call;
+
+static dpt_status run_call(void *state, dpt_device *device)
+{
+    call *c = state;
+    for (int i = 0; !c->is_bound && i < c->count; i++)
+        DPT_TRY(CALL(dnnl_memory_set_data_handle, c->arguments[i].memory, dpt_data(c->tensors[i])));
+    c->is_bound = true;
+    return CALL(dnnl_primitive_execute, c->primitive, dpt_cpu_of(device)->dnnl->streams[device->index], c->count,
+                c->arguments);
+}
+
+static void destroy_call(void *state)
+{
+    call *c = state;
+    for (int i = 0; i < c->count; i++)
+        dnnl_memory_destroy(c->arguments[i].memory);
+    dnnl_primitive_destroy(c->primitive);
+}
+
+static dnnl_engine_t engine_of(const dpt_node *node)
+{
+    return dpt_cpu_of(node->device)->dnnl->engine;
+}
+
+static void add_argument(dpt_node *node, call *c, int role, layout held, const dpt_tensor *tensor)
+{
+    c->arguments[c->count].arg = role;
+    c->tensors[c->count] = tensor;
+    dpt_node_check(node,
+                   CALL(dnnl_memory_create, &c->arguments[c->count++].memory, held, engine_of(node), DNNL_MEMORY_NONE));
+}
+
+static dpt_tensor *scratch_for(dpt_node *node, layout held)
+{
+    return dpt_scratch(node, DPT_UINT8, DPT_SHAPE((int64_t)dnnl_memory_desc_get_size(held)), 1);
+}
+
+/* Devices share cached primitives, so each call must bring its own scratchpad. */
+static dnnl_primitive_attr_t make_attributes(dpt_node *node, bool relu)
+{
+    dnnl_primitive_attr_t attributes = NULL;
+    dnnl_post_ops_t post_ops = NULL;
+    if (dpt_node_check(node, CALL(dnnl_primitive_attr_create, &attributes)) &&
+        dpt_node_check(node, CALL(dnnl_primitive_attr_set_scratchpad_mode, attributes, dnnl_scratchpad_mode_user)) &&
+        relu && dpt_node_check(node, CALL(dnnl_post_ops_create, &post_ops)) &&
+        dpt_node_check(node, check(APPEND_RELU(post_ops), "Relu")))
+        dpt_node_check(node, CALL(dnnl_primitive_attr_set_post_ops, attributes, post_ops));
+    dnnl_post_ops_destroy(post_ops);
+    return attributes;
+}
+
+static void add_call(dpt_node *node, call *c, const_dnnl_primitive_desc_t description)
+{
+    layout scratchpad = dnnl_primitive_desc_query_md(description, dnnl_query_scratchpad_md, 0);
+    if (dnnl_memory_desc_get_size(scratchpad))
+        add_argument(node, c, DNNL_ARG_SCRATCHPAD, scratchpad, scratch_for(node, scratchpad));
+    dpt_node_check(node, CALL(dnnl_primitive_create, &c->primitive, description));
+    dpt_add_task(node, (dpt_task){run_call, destroy_call, c});
+}
+
+static void add_reorder(dpt_node *node, layout to_layout, const dpt_tensor *to, layout from_layout,
+                        const dpt_tensor *from)
+{
+    dnnl_primitive_desc_t description = NULL;
+    dnnl_primitive_attr_t attributes = make_attributes(node, false);
+    if (dpt_node_check(node, CALL(dnnl_reorder_primitive_desc_create, &description, from_layout, engine_of(node),
+                                  to_layout, engine_of(node), attributes))) {
+        call *c = DPT_NEW(node->arena, call, 1);
+        add_argument(node, c, DNNL_ARG_FROM, from_layout, from);
+        add_argument(node, c, DNNL_ARG_TO, to_layout, to);
+        add_call(node, c, description);
+    }
+    dnnl_primitive_desc_destroy(description);
+    dnnl_primitive_attr_destroy(attributes);
+}
+
+/* A first layer's few channels are read as planes. Blocks must not straddle groups, unless each channel is its own. */
+void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block)
+{
+    int64_t in = conv->x_shape.dims[1], out = conv->y_shape.dims[1], lanes = dpt_cpu_of(node->device)->lanes;
+    int64_t unit = conv->groups == in && in == out ? lanes : lanes * conv->groups;
+    bool is_first = in <= 3 && conv->groups == 1, in_blocks = out % unit == 0 && (is_first || in % unit == 0);
+    *out_x_block = !in_blocks ? in : is_first ? 1 : lanes;
+    *out_y_block = in_blocks ? lanes : out;
+}
+
+enum { X, W, BIAS, Y, OPERANDS };
+
+static dnnl_format_tag_t image_tag(const dpt_shape *shape, int64_t block)
+{
+    return block == shape->dims[1] && block != 8 && block != 16 ? dnnl_nhwc
+           : block == 16                                        ? dnnl_nChw16c
+           : block == 8                                         ? dnnl_nChw8c
+                                                                : dnnl_nchw;
+}
+
+/* NULL if oneDNN has no way. */
+static dnnl_primitive_desc_t describe(dpt_node *node, const dpt_conv *conv, const layout *l)
+{
+    const dpt_window *window = &conv->window;
+    dnnl_dims_t strides = {window->stride[0], window->stride[1]},
+                gaps = {window->dilation[0] - 1, window->dilation[1] - 1};
+    dnnl_dims_t before = {window->pad[0], window->pad[1]}, after = {window->pad[2], window->pad[3]};
+    dnnl_primitive_attr_t attributes = make_attributes(node, conv->relu);
+    dnnl_primitive_desc_t forward = NULL, backward = NULL;
+    dnnl_engine_t engine = engine_of(node);
+    dnnl_status_t status =
+        DESCRIBE_FORWARD(&forward, engine, attributes, dnnl_forward_training, dnnl_convolution_direct, l[X], l[W],
+                         l[BIAS], l[Y], strides, gaps, before, after);
+    if (status == dnnl_success && conv->pass == DPT_CONV_X)
+        status = DESCRIBE(backward_data, &backward, engine, attributes, forward, dnnl_convolution_direct, l[X], l[W],
+                          l[Y], strides, gaps, before, after);
+    if (status == dnnl_success && conv->pass == DPT_CONV_W_AND_BIAS)
+        status = DESCRIBE(backward_weights, &backward, engine, attributes, forward, dnnl_convolution_direct, l[X], l[W],
+                          l[BIAS], l[Y], strides, gaps, before, after);
+    dnnl_primitive_attr_destroy(attributes);
+    if (conv->pass != DPT_CONV_Y)
+        dnnl_primitive_desc_destroy(forward);
+    return status != dnnl_success ? NULL : conv->pass == DPT_CONV_Y ? forward : backward;
+}
+
+static bool is_slow(const_dnnl_primitive_desc_t description)
+{
+    const char *name = "ref";
+    if (description)
+        dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&name);
+    return strstr(name, "ref") || strstr(name, "gemm:");
+}
+
+/* Tries the tensors' own layouts, and if those are slow lets oneDNN choose. Fills HELD with the tensors' layouts. */
+static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout *held)
+{
+    const int64_t *w = conv->w_shape.dims;
+    int64_t x_block, y_block, groups = conv->groups;
+    dpt_shape weights = groups > 1 ? DPT_SHAPE(groups, w[0] / groups, w[1], w[2], w[3]) : conv->w_shape;
+    dpt_cpu_conv_layouts(node, conv, &x_block, &y_block);
+    held[X] = make_layout(node, &conv->x_shape, image_tag(&conv->x_shape, x_block));
+    held[W] = make_layout(node, &weights, groups > 1 ? dnnl_goihw : dnnl_oihw);
+    held[BIAS] = conv->bias ? make_layout(node, &DPT_SHAPE(w[0]), dnnl_x) : NULL;
+    held[Y] = make_layout(node, &conv->y_shape, image_tag(&conv->y_shape, y_block));
+    layout asked[OPERANDS] = {held[X], make_layout(node, &weights, dnnl_format_tag_any), held[BIAS], held[Y]};
+    dnnl_primitive_desc_t description = node->status ? NULL : describe(node, conv, asked);
+    if (node->status || !is_slow(description))
+        return description;
+    dnnl_primitive_desc_destroy(description);
+    asked[X] = make_layout(node, &conv->x_shape, dnnl_format_tag_any);
+    asked[Y] = make_layout(node, &conv->y_shape, dnnl_format_tag_any);
+    return describe(node, conv, asked);
+}
+
+void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv)
+{
+    static const struct {
+        int role;
+        bool is_written;
+    } roles[][OPERANDS] = {
+        [DPT_CONV_Y] = {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_BIAS}, {DNNL_ARG_DST, true}},
+        [DPT_CONV_X] = {{DNNL_ARG_DIFF_SRC, true}, {DNNL_ARG_WEIGHTS}, {0}, {DNNL_ARG_DIFF_DST}},
+        [DPT_CONV_W_AND_BIAS] = {{DNNL_ARG_SRC},
+                                 {DNNL_ARG_DIFF_WEIGHTS, true},
+                                 {DNNL_ARG_DIFF_BIAS, true},
+                                 {DNNL_ARG_DIFF_DST}},
+    };
+    layout held[OPERANDS], wanted[OPERANDS];
+    dnnl_primitive_desc_t description = choose(node, conv, held);
+    if (!description) {
+        dpt_node_check(node, dpt_error("oneDNN has no kernel for this convolution"));
+        return;
+    }
+    const dpt_tensor *own[OPERANDS] = {conv->x, conv->w, conv->bias, conv->y}, *used[OPERANDS] = {0};
+    call *c = DPT_NEW(node->arena, call, 1);
+    for (int i = 0; i < OPERANDS; i++) {
+        if (!own[i])
+            continue;
+        wanted[i] = dnnl_primitive_desc_query_md(description, dnnl_query_exec_arg_md, roles[conv->pass][i].role);
+        used[i] = dnnl_memory_desc_equal(wanted[i], held[i]) ? own[i] : scratch_for(node, wanted[i]);
+        if (used[i] != own[i] && !roles[conv->pass][i].is_written)
+            add_reorder(node, wanted[i], used[i], held[i], own[i]);
+        add_argument(node, c, roles[conv->pass][i].role, wanted[i], used[i]);
+    }
+    add_call(node, c, description);
+    for (int i = 0; i < OPERANDS; i++)
+        if (used[i] != own[i] && roles[conv->pass][i].is_written)
+            add_reorder(node, held[i], own[i], wanted[i], used[i]);
+    dnnl_primitive_desc_destroy(description);
+}

@@ -1,0 +1,63 @@
+/* Runs formulas. A grid is shared out by rows, or by columns if it has too few; a sum is always added up in the same
+ * order, in floats within a chunk and in doubles between them. */
+#include "runtime/cpu/cpu.h"
+#include "runtime/kernels/formulas_all.h"
+
+enum { SUM_CHUNK = 2048, WORK_FOR_THREADS = 1 << 15 };
+
+typedef void runner(const dpt_args *args, dpt_range rows, dpt_range columns);
+
+/* The copy of the arguments tells the compiler that no store can change them. */
+#define MAP_RUNNER(name)                                                                                               \
+    DPT_VECTORISED static void run_##name(const dpt_args *args, dpt_range rows, dpt_range columns)                     \
+    {                                                                                                                  \
+        const dpt_args a = *args;                                                                                      \
+        for (int64_t row = rows.begin; row < rows.end; row++)                                                          \
+            dpt_formula_##name(&a, row, columns.begin, columns.end);                                                   \
+    }
+#define SUM_RUNNER(name)                                                                                               \
+    DPT_VECTORISED static void run_##name(const dpt_args *args, dpt_range rows, dpt_range columns)                     \
+    {                                                                                                                  \
+        const dpt_args a = *args;                                                                                      \
+        for (int64_t row = rows.begin; row < rows.end; row++) {                                                        \
+            double total = 0;                                                                                          \
+            for (int64_t group = 0; group < a.groups; group++)                                                         \
+                for (int64_t at = 0; at < a.columns; at += SUM_CHUNK)                                                  \
+                    total += dpt_formula_##name(&a, row, group, at,                                                    \
+                                                at + SUM_CHUNK < a.columns ? at + SUM_CHUNK : a.columns);              \
+            dpt_store(a.p[0], a.wide ? DPT_AS_DOUBLE : DPT_AS_FLOAT, row, a.scale *total);                             \
+        }                                                                                                              \
+    }
+DPT_MAP_FORMULAS(MAP_RUNNER)
+DPT_SUM_FORMULAS(SUM_RUNNER)
+
+#define MAP_ROW(name) [DPT_F_##name] = {run_##name, false},
+#define SUM_ROW(name) [DPT_F_##name] = {run_##name, true},
+static const struct {
+    runner *run;
+    bool is_sum;
+} formulas[DPT_FORMULA_COUNT] = {DPT_MAP_FORMULAS(MAP_ROW) DPT_SUM_FORMULAS(SUM_ROW)};
+
+_Static_assert((int)DPT_AS_FLOAT == (int)DPT_FLOAT && (int)DPT_AS_DOUBLE == (int)DPT_DOUBLE, "the two enums agree");
+
+dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, const dpt_args *args)
+{
+    runner *run = formulas[formula].run;
+    dpt_range rows = {0, args->rows}, columns = {0, args->columns};
+    int threads = dpt_cpu_of(device)->threads;
+    if (threads == 1 || args->rows * args->groups * args->columns < WORK_FOR_THREADS) {
+        run(args, rows, columns);
+        return DPT_OK;
+    }
+    bool by_rows = formulas[formula].is_sum || args->rows >= threads;
+#pragma omp parallel for schedule(static)
+    for (int t = 0; t < threads; t++) {
+        if (by_rows)
+            run(args, (dpt_range){args->rows * t / threads, args->rows * (t + 1) / threads}, columns);
+        else
+            run(args, rows,
+                (dpt_range){(int64_t)dpt_slice_start((size_t)args->columns, t, threads),
+                            (int64_t)dpt_slice_start((size_t)args->columns, t + 1, threads)});
+    }
+    return DPT_OK;
+}

@@ -1,0 +1,56 @@
+/* The kernels that every back end shares, and what they share. The operands of each op are given by its row in the
+ * compiler's table. */
+#ifndef DPT_RUNTIME_KERNELS_KERNELS_H
+#define DPT_RUNTIME_KERNELS_KERNELS_H
+
+#include "runtime/node.h"
+
+extern const dpt_kernel dpt_arithmetic_kernels[], dpt_layer_kernels[], dpt_loss_kernels[], dpt_norm_kernels[],
+    dpt_tensor_kernels[], dpt_update_kernels[];
+
+/* The back end's own, or else the shared one; NULL if there is neither. SHARD may be NULL. */
+const dpt_kernel *dpt_kernel_find(const dpt_shard *shard, const char *op);
+
+#define DPT_FLAT(tensor, ...) ((dpt_args){.columns = dpt_count(tensor), __VA_ARGS__})
+
+/* A tensor that broadcasts to a larger shape; its first axis lies at OFFSET among that shape's. Unless it has that
+ * whole shape, it must be plain. */
+typedef struct dpt_operand {
+    dpt_tensor *tensor;
+    int offset;
+} dpt_operand;
+
+/* VECTOR, of any shape, as one value for each channel or one for all. */
+dpt_operand dpt_by_channel(dpt_node *node, const dpt_tensor *vector);
+/* Y = U KIND V. Y may be in a blocked layout only if each operand is all of it, a scalar or a vector by channel. */
+void dpt_add_binary(dpt_node *node, dpt_binary_kind kind, dpt_tensor *y, dpt_operand u, dpt_operand v);
+/* Y = SCALE times the sum of X, or of X times FACTOR, over the axes that Y would broadcast along. */
+void dpt_add_sum_to(dpt_node *node, dpt_operand y, dpt_tensor *x, dpt_tensor *factor, double scale);
+/* The first layout among the inputs from FIRST on that is not plain, or 1. */
+int64_t dpt_any_block(const dpt_node *node, size_t first);
+
+/* BatchNorm's operands and settings, for a back end that has its own way to run it. */
+typedef struct dpt_norm {
+    dpt_args args; /* as norm_factors or norm_gradient_factors take them */
+    int64_t samples;
+    dpt_tensor *x, *scale, *saved_mean, *saved_inv_std, *factors;
+    dpt_tensor *bias, *given_stats, *addend, *y, *moments, *stats;                           /* forward */
+    dpt_tensor *dy, *dy2, *whole_dscale, *whole_dbias, *dx, *dscale, *dbias, *masked, *sums; /* backward, with y */
+} dpt_norm;
+
+dpt_norm dpt_norm_forward(dpt_node *node, int64_t block);
+/* ChannelMoments has only `x` and `stats`. */
+dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
+/* `masked` is where dY + dY2, masked by Y, must be written; with neither it is `dy` itself. */
+dpt_norm dpt_norm_backward(dpt_node *node, int64_t block);
+
+/* An Update's settings and its operands, as the formula takes them, all but the grid and the gradient's parts. */
+enum { DPT_UPDATE_OPERANDS = 7 };
+typedef struct dpt_update {
+    dpt_args args;
+    dpt_tensor *operands[DPT_MAX_OPERANDS];
+} dpt_update;
+
+dpt_update dpt_update_of(dpt_node *node);
+
+#endif

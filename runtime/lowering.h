@@ -1,0 +1,23 @@
+/* What node.c and lower.c share while a routine is built. */
+#ifndef DPT_RUNTIME_LOWERING_H
+#define DPT_RUNTIME_LOWERING_H
+
+#include "runtime/routine.h"
+
+typedef struct dpt_lowering {
+    dpt_routine *routine;
+    const dpt_bindings *bindings;
+    dpt_tensor **tensors; /* by value index, once it is written */
+    size_t *last_read;    /* by value index: the index of the last op that names it as an input */
+} dpt_lowering;
+
+/* The value at that index of the program, in the layout BLOCK. */
+dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block);
+/* Copies into place any output that has its own memory and was written elsewhere, in another layout. */
+void dpt_node_finish(dpt_node *node);
+
+/* Gives each buffer an offset, so that those that are in use at the same time do not overlap. They must be in the order
+ * of their `first`. Returns the bytes needed. */
+size_t dpt_pack_buffers(dpt_buffer *const *buffers, size_t count);
+
+#endif

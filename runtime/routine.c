@@ -1,0 +1,74 @@
+#include "runtime/routine.h"
+
+#include <inttypes.h>
+
+void dpt_routine_destroy(dpt_routine *routine)
+{
+    DPT_FOR (task, routine->tasks)
+        if (task.destroy)
+            task.destroy(task.state);
+    dpt_arena_free(&routine->arena);
+    *routine = (dpt_routine){0};
+}
+
+void dpt_routine_place(dpt_routine *routine, char *scratch)
+{
+    DPT_FOR (buffer, routine->buffers)
+        buffer->data = scratch + buffer->offset;
+}
+
+static dpt_status run_task(const dpt_task *task, dpt_device *device, const dpt_observer *observer)
+{
+    if (observer)
+        DPT_TRY(observer->notify(observer->context, device, task, false));
+    dpt_status status = task->run(task->state, device);
+    if (status)
+        return task->op && !task->is_wait ? DPT_AT(status, "%s", task->op->origin) : status;
+    return observer ? observer->notify(observer->context, device, task, true) : DPT_OK;
+}
+
+dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *info, const void *const *inputs,
+                             bool updates, const dpt_observer *observer)
+{
+    dpt_device *device = routine->device;
+    const dpt_backend *backend = device->shard->backend;
+    DPT_TRY(backend->upload(device, device->run, info, sizeof *info));
+    for (size_t i = 0; i < routine->program->n_inputs; i++) {
+        const dpt_tensor *input = routine->inputs[i];
+        if (input)
+            DPT_TRY(backend->upload(device, dpt_data(input), inputs[i], dpt_size_bytes(input->type, &input->shape)));
+    }
+    for (size_t i = 0; i < routine->tasks.count; i++) {
+        const dpt_task *task = &routine->tasks.items[i];
+        if (updates || !task->op || task->op->role != DPT__ROLE__UPDATE)
+            DPT_TRY(run_task(task, device, observer));
+    }
+    return DPT_OK;
+}
+
+bool dpt_output_is_scalar(const Dpt__Program *program, size_t index)
+{
+    const Dpt__Value *value = program->values[program->outputs[index]->values[0]];
+    return value->type == DPT__TYPE__TYPE_FLOAT && dpt_plan_value_bytes(value) == sizeof(float) &&
+           (value->placement != DPT__PLACEMENT__SPLIT || !value->shape->n_dims);
+}
+
+dpt_status dpt_routine_finish(const dpt_routine *routine, float *out_scalars)
+{
+    dpt_device *device = routine->device;
+    const dpt_backend *backend = device->shard->backend;
+    const Dpt__Program *program = routine->program;
+    dpt_run_info info = {0};
+    dpt_status status = backend->download(device, &info, device->run, sizeof info);
+    for (size_t i = 0; !status && out_scalars && i < program->n_outputs; i++)
+        if (dpt_output_is_scalar(program, i))
+            status = backend->download(device, &out_scalars[i], dpt_data(routine->outputs[i]), sizeof(float));
+    DPT_TRY(dpt_status_first(status, backend->sync(device)));
+    if (!info.faulty_op)
+        return DPT_OK;
+    return DPT_AT(dpt_error("expected a label from 0 to %" PRId32 ", found %" PRId32 " in %s batch %" PRId64
+                            "; check the data, or give the net more classes",
+                            info.faulty_classes - 1, info.faulty_label,
+                            program == routine->plan->message->step ? "training" : program->name, info.batch + 1),
+                  "%s", program->ops[info.faulty_op - 1]->origin);
+}

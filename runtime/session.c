@@ -1,0 +1,269 @@
+/* Loading. The data is opened first, so that a mistake in it shows before the shards wait for each other. */
+#include "runtime/session_private.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+dpt_flags dpt_session_flags(dpt_arena *arena, dpt_session_options *options)
+{
+    options->backend.name = "auto";
+    options->seed = -1;
+    const dpt_flag flags[] = {
+        {.help = "Devices"},
+        {"--backend", "auto|cpu|cuda", "where it runs (default auto)", .text = &options->backend.name},
+        {"--threads", "N", "for each CPU device (default: its share of the cores)",
+         .integer = &options->backend.threads, .at_least = 1},
+        {.help = "Data"},
+        {"--feed", "NAME=FILE.npy", "rows for an input, taken in order and wrapping at the end",
+         .list = &options->data.feeds},
+        {"--train-data", "DB", "read this in place of the path in the plan", .text = &options->data.path},
+        {"--test-data", "DB", "the same for test passes", .text = &options->test_data},
+        {"--test-feed", "NAME=FILE.npy", "rows for an input of the test net", .list = &options->test_feeds},
+        {"--synthetic", NULL, "random inputs, made once, for benchmarks", .on = &options->data.synthetic},
+        {"--shuffle", NULL, "reorder the samples in each epoch", .on = &options->data.shuffle},
+        {"--readers", "N", "threads that read and decode ahead", .integer = &options->data.readers, .at_least = 1},
+        {"--seed", "N", "for initial values, dropout, shuffling and augmentation", .integer = &options->seed},
+    };
+    return (dpt_flags){dpt_arena_copy(arena, flags, sizeof flags), DPT_COUNT(flags)};
+}
+
+static bool is_fed(const dpt_session_options *options, const Dpt__Program *test)
+{
+    return options->data.synthetic || options->test_feeds.count || options->test_data || test->n_sources ||
+           !test->n_inputs;
+}
+
+static void list_programs(dpt_session *s)
+{
+    const Dpt__Plan *plan = s->plan->message;
+    s->program_count = DPT_TEST_PROGRAMS + (s->options.is_reference ? 0 : 2 * plan->n_tests);
+    s->programs = DPT_NEW(&s->arena, dpt_loaded, s->program_count);
+    s->programs[DPT_INIT_PROGRAM].program = plan->init;
+    s->programs[DPT_STEP_PROGRAM].program = s->options.is_reference ? plan->reference
+                                            : s->options.only_tests ? NULL
+                                                                    : plan->step;
+    for (size_t i = DPT_TEST_PROGRAMS; i < s->program_count; i++) {
+        const Dpt__Test *test = plan->tests[(i - DPT_TEST_PROGRAMS) / 2];
+        s->programs[i].program = !is_fed(&s->options, test->batch) ? NULL : i % 2 ? test->row : test->batch;
+    }
+    for (size_t i = 0; i < s->program_count; i++) {
+        const Dpt__Program *program = s->programs[i].program;
+        s->programs[i].routines = DPT_NEW(&s->arena, dpt_routine, (size_t)s->shard.devices);
+        s->most_outputs = program && program->n_outputs > s->most_outputs ? program->n_outputs : s->most_outputs;
+    }
+    s->scalars = DPT_NEW(&s->arena, float, s->most_outputs *(size_t)s->shard.devices);
+    s->values = DPT_NEW(&s->arena, double, s->most_outputs);
+    s->streams = DPT_NEW(&s->arena, dpt_stream *, (size_t)s->shard.devices);
+}
+
+static dpt_status open_data(dpt_session *s)
+{
+    dpt_data_options train = s->options.data;
+    train.seed = dpt_session_seed(s);
+    train.path_flag = "--train-data";
+    dpt_data_options test = {
+        s->options.test_feeds, s->options.test_data, "--test-data", train.synthetic, false, train.seed, train.readers};
+    if ((test.path || test.feeds.count) && !s->plan->message->n_tests)
+        return dpt_error("this plan has no test net; compile it with --test-data or --test-net");
+    for (size_t i = DPT_STEP_PROGRAM; i < s->program_count; i += i == DPT_STEP_PROGRAM ? 1 : 2)
+        if (s->programs[i].program)
+            DPT_TRY(dpt_loader_create(s->programs[i].program, i == DPT_STEP_PROGRAM ? &train : &test,
+                                      &s->programs[i].loader));
+    return DPT_OK;
+}
+
+static dpt_status join(dpt_session *s)
+{
+    dpt_arena *arena = &s->arena;
+    const char *sizes = "";
+    for (size_t i = 0; i < s->program_count; i++)
+        if (s->programs[i].loader)
+            sizes = dpt_arena_format(arena, "%s%s%" PRId64, sizes, *sizes ? ", " : "",
+                                     dpt_loader_size(s->programs[i].loader));
+    DPT_VEC(dpt_fact) facts = {0};
+    DPT_PUSH(arena, facts,
+             (dpt_fact){"the plan's checksum", dpt_arena_format(arena, "%016" PRIx64, s->plan->checksum)});
+    DPT_PUSH(arena, facts, (dpt_fact){"--seed", dpt_arena_format(arena, "%" PRIu64, dpt_session_seed(s))});
+    DPT_PUSH(arena, facts, (dpt_fact){"--shuffle", s->options.data.shuffle ? "on" : "off"});
+    DPT_PUSH(arena, facts, (dpt_fact){"--synthetic", s->options.data.synthetic ? "on" : "off"});
+    DPT_PUSH(arena, facts, (dpt_fact){"the number of samples in the data", sizes});
+    for (size_t i = 0; i < s->options.fact_count; i++)
+        DPT_PUSH(arena, facts, s->options.facts[i]);
+    dpt_world_options alone = {.timeout_seconds = s->options.world.timeout_seconds};
+    return dpt_world_join(s->options.is_reference ? &alone : &s->options.world, s->replicas / s->shard.devices,
+                          facts.items, facts.count, &s->shard.world);
+}
+
+static dpt_status create_routines(void *context, int index)
+{
+    dpt_session *s = context;
+    DPT_TRY(s->shard.backend->enter(&s->devices[index]));
+    for (size_t i = index ? DPT_STEP_PROGRAM : DPT_INIT_PROGRAM; i < s->program_count; i++) {
+        dpt_loaded *loaded = &s->programs[i];
+        if (loaded->program)
+            DPT_TRY(dpt_routine_create(s->plan, loaded->program, &s->devices[index], &loaded->bindings,
+                                       &loaded->routines[index]));
+    }
+    return DPT_OK;
+}
+
+/* One arena serves all of a device's routines, and the run's information lies at its end. */
+static dpt_status place_routines(dpt_session *s, int index)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < s->program_count; i++)
+        bytes =
+            s->programs[i].routines[index].scratch_bytes > bytes ? s->programs[i].routines[index].scratch_bytes : bytes;
+    void *scratch;
+    DPT_TRY(dpt_storage_alloc(&s->storage, index, bytes + sizeof(dpt_run_info), &scratch));
+    s->devices[index].run = (void *)((char *)scratch + bytes);
+    for (size_t i = 0; i < s->program_count; i++)
+        dpt_routine_place(&s->programs[i].routines[index], scratch);
+    return DPT_OK;
+}
+
+static dpt_status load(dpt_session *s)
+{
+    dpt_shard *shard = &s->shard;
+    const Dpt__Program *step = s->programs[DPT_STEP_PROGRAM].program;
+    s->devices = DPT_NEW(&s->arena, dpt_device, (size_t)shard->devices);
+    for (int d = 0; d < shard->devices; d++)
+        s->devices[d] = (dpt_device){shard, d, dpt_world_rank(shard->world) * shard->devices + d};
+    DPT_TRY(dpt_team_create(shard->devices, shard->local_devices <= dpt_core_count(), &shard->team));
+    DPT_TRY(dpt_backend_create(shard));
+    DPT_TRY(dpt_storage_create(s->plan->message, step ? step : s->plan->message->step, s->devices, &s->storage));
+    for (size_t i = 0; i < s->program_count; i++)
+        if (s->programs[i].program)
+            DPT_TRY(dpt_storage_bind(&s->storage, s->programs[i].program, &s->programs[i].bindings));
+    DPT_TRY(dpt_team_run(shard->team, create_routines, s));
+    for (int d = 0; d < shard->devices; d++)
+        DPT_TRY(place_routines(s, d));
+    return DPT_OK;
+}
+
+static dpt_status initialise(dpt_session *s)
+{
+    const dpt_routine *init = s->programs[DPT_INIT_PROGRAM].routines;
+    if (dpt_world_rank(s->shard.world) == 0) {
+        DPT_TRY(s->shard.backend->enter(s->devices));
+        DPT_TRY(dpt_routine_start(init, &(dpt_run_info){dpt_session_seed(s), .batch = -1}, NULL, true, NULL));
+        DPT_TRY(dpt_routine_finish(init, NULL));
+    }
+    return dpt_storage_broadcast(&s->storage);
+}
+
+dpt_status dpt_session_create(const dpt_plan *plan, const dpt_session_options *options, dpt_session **out_session)
+{
+    const Dpt__Plan *message = plan->message;
+    dpt_session *s = *out_session = dpt_alloc(1, sizeof *s);
+    s->plan = plan;
+    s->options = *options;
+    s->replicas = options->is_reference ? 1 : dpt_plan_replicas(message);
+    s->shard = (dpt_shard){.options = options->backend, .devices = options->is_reference ? 1 : (int)message->devices};
+    s->shard.local_devices = s->shard.devices * (int)(options->local_shards ? options->local_shards : 1);
+    DPT_TRY(dpt_plan_check_runnable(plan));
+    list_programs(s);
+    DPT_TRY(open_data(s));
+    DPT_TRY(join(s));
+    DPT_TRY(load(s));
+    return initialise(s);
+}
+
+void dpt_session_destroy(dpt_session *session, const dpt_failure *failure)
+{
+    if (!session)
+        return;
+    dpt_shard *shard = &session->shard;
+    if (failure && shard->world)
+        dpt_world_fail(shard->world, failure);
+    if (shard->backend)
+        shard->backend->quiesce(shard);
+    for (int d = 0; session->streams && d < shard->devices; d++)
+        dpt_stream_destroy(session->streams[d]);
+    for (size_t i = 0; i < session->program_count; i++) {
+        dpt_loader_destroy(session->programs[i].loader);
+        for (int d = 0; d < shard->devices; d++)
+            dpt_routine_destroy(&session->programs[i].routines[d]);
+    }
+    dpt_storage_destroy(&session->storage);
+    if (shard->backend)
+        shard->backend->destroy(shard);
+    dpt_team_destroy(shard->team);
+    dpt_world_leave(shard->world);
+    dpt_arena_free(&session->arena);
+    free(session);
+}
+
+dpt_world *dpt_session_world(const dpt_session *session)
+{
+    return session->shard.world;
+}
+
+uint64_t dpt_session_seed(const dpt_session *session)
+{
+    return session->options.seed < 0 ? session->plan->message->schedule->seed : (uint64_t)session->options.seed;
+}
+
+int64_t dpt_session_samples(const dpt_session *session)
+{
+    const dpt_loader *loader = session->programs[DPT_STEP_PROGRAM].loader;
+    return loader ? dpt_loader_size(loader) : 0;
+}
+
+int64_t dpt_session_iteration(const dpt_session *session)
+{
+    return session->iteration;
+}
+
+const char *dpt_session_description(const dpt_session *session)
+{
+    return session->shard.description.text;
+}
+
+size_t dpt_session_memory_bytes(const dpt_session *session)
+{
+    return dpt_storage_bytes(&session->storage);
+}
+
+void dpt_session_observe(dpt_session *session, const dpt_observer *observer)
+{
+    session->observer = observer;
+}
+
+dpt_status dpt_session_read_state(dpt_session *session, size_t index, void *out_data)
+{
+    return dpt_storage_read(&session->storage, index, out_data);
+}
+
+dpt_status dpt_session_write_state(dpt_session *session, size_t index, const void *data)
+{
+    return dpt_storage_write(&session->storage, index, data);
+}
+
+dpt_status dpt_session_broadcast_state(dpt_session *session)
+{
+    return dpt_storage_broadcast(&session->storage);
+}
+
+dpt_status dpt_session_copy_states(dpt_session *session, dpt_arena *arena, const void ***out_states)
+{
+    const Dpt__Plan *plan = session->plan->message;
+    *out_states = DPT_NEW(arena, const void *, plan->n_states);
+    for (size_t i = 0; i < plan->n_states; i++) {
+        const Dpt__State *state = plan->states[i];
+        size_t bytes = dpt_state_bytes(state);
+        if (!bytes)
+            continue;
+        float *copy = dpt_arena_alloc(arena, bytes, 1);
+        DPT_TRY(dpt_storage_read(&session->storage, i, copy));
+        (*out_states)[i] = copy;
+        bool is_learnt = state->kind != DPT__STATE__KIND__CONSTANT && state->type == DPT__TYPE__TYPE_FLOAT;
+        for (size_t k = 0; is_learnt && k < bytes / sizeof *copy; k++)
+            if (!isfinite(copy[k]))
+                return dpt_error("'%s' is not finite after update %" PRId64
+                                 "; lower the learning rate, or check the data",
+                                 state->name, session->iteration);
+    }
+    return DPT_OK;
+}

@@ -1,0 +1,41 @@
+/* What the files of a session share: session.c loads it, step.c trains, and test_pass.c tests. */
+#ifndef DPT_RUNTIME_SESSION_PRIVATE_H
+#define DPT_RUNTIME_SESSION_PRIVATE_H
+
+#include "runtime/session.h"
+#include "runtime/storage.h"
+
+/* A program, loaded on every device. */
+typedef struct dpt_loaded {
+    const Dpt__Program *program; /* NULL if it is not to run */
+    dpt_bindings bindings;
+    dpt_routine *routines; /* by device */
+    dpt_loader *loader;    /* a test's row program has none, and uses its batch program's */
+} dpt_loaded;
+
+struct dpt_session {
+    const dpt_plan *plan;
+    dpt_session_options options;
+    dpt_shard shard;
+    dpt_device *devices;
+    int64_t replicas;
+    dpt_storage storage;
+
+    dpt_loaded *programs; /* init, the step, then the batch and row programs of each test */
+    size_t program_count;
+    dpt_stream **streams; /* the step's, by device */
+    int64_t iteration, end;
+    const dpt_observer *observer;
+
+    float *scalars; /* by device, then by output: room for any program's */
+    double *values;
+    size_t most_outputs;
+    dpt_arena arena;
+};
+
+enum { DPT_INIT_PROGRAM, DPT_STEP_PROGRAM, DPT_TEST_PROGRAMS };
+
+/* PROGRAM's result, from the session's `values`. */
+dpt_result dpt_session_result(const dpt_session *session, const Dpt__Program *program);
+
+#endif

@@ -1,0 +1,72 @@
+/* A test pass deals whole batches to the replicas in turn, so a batch need not divide among them, and a ratio within a
+ * batch is the single device's. What a pass over all the data leaves over goes one sample at a time. */
+#include "runtime/session_private.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    dpt_session *session;
+    const dpt_loaded *loaded;
+    dpt_loader *loader;
+    int64_t first, batches;
+    double *sums; /* by device, then by output: each batch's value times its rows */
+} deal;
+
+static dpt_status run_share(void *context, int index)
+{
+    const deal *job = context;
+    dpt_session *s = job->session;
+    const dpt_routine *routine = &job->loaded->routines[index];
+    int64_t rows = routine->program->rows, replica = routine->device->replica;
+    dpt_stream_range range = {job->first + replica * rows, s->replicas * rows, rows,
+                              (job->batches - replica + s->replicas - 1) / s->replicas};
+    if (!range.batches)
+        return DPT_OK;
+    DPT_TRY(s->shard.backend->enter(routine->device));
+    dpt_stream *stream = dpt_stream_create(job->loader, range);
+    float *scalars = s->scalars + (size_t)index * s->most_outputs;
+    dpt_status status = DPT_OK;
+    for (int64_t b = 0; !status && b < range.batches; b++) {
+        const void *const *inputs;
+        dpt_run_info info = {dpt_session_seed(s), job->first / rows + replica + b * s->replicas};
+        status = dpt_stream_next(stream, &inputs);
+        status = status ? status : dpt_routine_start(routine, &info, inputs, true, NULL);
+        status = status ? status : dpt_routine_finish(routine, scalars);
+        for (size_t i = 0; i < routine->program->n_outputs; i++)
+            job->sums[(size_t)index * s->most_outputs + i] += (double)rows * scalars[i];
+    }
+    dpt_stream_destroy(stream);
+    return status;
+}
+
+bool dpt_session_can_test(const dpt_session *session, size_t index)
+{
+    return session->programs[DPT_TEST_PROGRAMS + 2 * index].program;
+}
+
+dpt_status dpt_session_test(dpt_session *session, size_t index, int64_t pass, dpt_result *out_result)
+{
+    const dpt_loaded *whole = &session->programs[DPT_TEST_PROGRAMS + 2 * index], *single = whole + 1;
+    int64_t rows = whole->program->rows ? whole->program->rows : 1, size = dpt_loader_size(whole->loader);
+    int64_t given = session->plan->message->tests[index]->batches;
+    int64_t left_over = given || !single->program ? 0 : size % rows;
+    int64_t batches = given ? given : size < rows && !left_over ? 1 : size / rows;
+    size_t outputs = whole->program->n_outputs, devices = (size_t)session->shard.devices;
+    double *sums = dpt_alloc(devices * session->most_outputs, sizeof *sums);
+    dpt_status status = dpt_team_run(session->shard.team, run_share,
+                                     &(deal){session, whole, whole->loader, pass * given * rows, batches, sums});
+    if (!status && left_over)
+        status = dpt_team_run(session->shard.team, run_share,
+                              &(deal){session, single, whole->loader, batches * rows, left_over, sums});
+    for (size_t i = 0; i < outputs; i++) {
+        session->values[i] = 0;
+        for (size_t d = 0; d < devices; d++)
+            session->values[i] += sums[d * session->most_outputs + i] / (double)(batches * rows + left_over);
+    }
+    free(sums);
+    DPT_TRY(status);
+    if (outputs)
+        DPT_TRY(dpt_world_allreduce(session->shard.world, session->values, outputs, DPT_DOUBLE));
+    *out_result = dpt_session_result(session, whole->program);
+    return DPT_OK;
+}

@@ -1,0 +1,104 @@
+/* Inference: each row of the data once, in order. The last batch wraps round, and its extra rows are dropped. */
+#include "formats/npy.h"
+#include "support/clock.h"
+#include "tools/run/run.h"
+
+typedef struct {
+    const char *path;
+    size_t output;
+    const Dpt__Value *value;
+    void *batch;
+    size_t sample_bytes;
+    dpt_writer writer;
+} fetch;
+
+static dpt_status parse_fetch(dpt_arena *arena, const Dpt__Program *step, const char *setting, fetch *out)
+{
+    const char *name, *names = "";
+    DPT_TRY(dpt_flags_split(arena, "--fetch", "NAME=FILE.npy", setting, true, &name, &out->path));
+    for (out->output = 0; out->output < step->n_outputs; out->output++) {
+        const Dpt__Output *output = step->outputs[out->output];
+        out->value = step->values[output->values[0]];
+        if (dpt_equal(output->name, name))
+            break;
+        names = dpt_arena_format(arena, "%s%s'%s'", names, *names ? ", " : "", output->name);
+    }
+    if (out->output == step->n_outputs)
+        return dpt_error("the plan has no output '%s', only %s; compile it with --output %s", name, names, name);
+    if (out->value->placement != DPT__PLACEMENT__SPLIT || !step->rows || !out->value->shape->n_dims ||
+        out->value->shape->dims[0] % step->rows)
+        return dpt_error("the output '%s' does not have rows for each sample, so it cannot be fetched", name);
+    out->sample_bytes = dpt_plan_value_bytes(out->value) / (size_t)step->rows;
+    return DPT_OK;
+}
+
+dpt_status dpt_run_check_fetches(const dpt_run_options *options, const dpt_plan *plan)
+{
+    dpt_arena arena = {0};
+    dpt_status status = DPT_OK;
+    if (options->fetches.count && !plan->message->forward_only)
+        return dpt_error("--fetch needs a plan for inference; compile it with --forward-only");
+    for (size_t i = 0; !status && i < options->fetches.count; i++) {
+        fetch f = {0};
+        status = parse_fetch(&arena, plan->message->step, options->fetches.items[i], &f);
+        if (!status && options->session.world.shard_id <= 0)
+            status = dpt_writer_check(f.path);
+    }
+    dpt_arena_free(&arena);
+    return status;
+}
+
+static dpt_status open_fetch(dpt_run *run, const char *setting, int64_t samples, fetch *f)
+{
+    const Dpt__Plan *plan = run->plan->message;
+    DPT_TRY(parse_fetch(&run->arena, plan->step, setting, f));
+    f->batch = dpt_arena_alloc(&run->arena, (size_t)dpt_plan_batch(plan), f->sample_bytes);
+    if (!run->leads)
+        return DPT_OK;
+    dpt_shape shape = dpt_plan_shape(f->value->shape);
+    shape.dims[0] = shape.dims[0] / plan->step->rows * samples;
+    DPT_TRY(dpt_writer_open(f->path, &f->writer));
+    dpt_npy_write_header(f->writer.stream, (dpt_type)f->value->type, &shape);
+    return DPT_OK;
+}
+
+static dpt_status run_batches(dpt_run *run, int64_t samples, fetch *fetches)
+{
+    int64_t batch = dpt_plan_batch(run->plan->message);
+    dpt_session_seek(run->session, 0, (samples + batch - 1) / batch);
+    for (int64_t left = samples; left > 0; left -= batch) {
+        dpt_result result;
+        if (dpt_signal_caught())
+            return dpt_error("stopped by a signal; no file is written");
+        DPT_TRY(dpt_session_step(run->session, false, &result));
+        for (fetch *f = fetches; f < fetches + run->options->fetches.count; f++) {
+            DPT_TRY(dpt_session_fetch(run->session, f->output, f->batch));
+            if (run->leads)
+                fwrite(f->batch, f->sample_bytes, (size_t)(left < batch ? left : batch), f->writer.stream);
+        }
+    }
+    return dpt_run_save(run);
+}
+
+dpt_status dpt_run_infer(dpt_run *run)
+{
+    const dpt_run_options *options = run->options;
+    int64_t batch = dpt_plan_batch(run->plan->message), samples = dpt_session_samples(run->session);
+    if (!batch)
+        return dpt_error("this plan has no inputs to infer from");
+    if (!samples || (options->iters >= 0 && options->iters <= samples / batch))
+        samples = batch * (options->iters < 0 ? 1 : options->iters > INT32_MAX ? INT32_MAX : options->iters);
+    fetch *fetches = DPT_NEW(&run->arena, fetch, options->fetches.count);
+    dpt_status status = DPT_OK;
+    double start = dpt_now();
+    for (size_t i = 0; !status && i < options->fetches.count; i++)
+        status = open_fetch(run, options->fetches.items[i], samples, &fetches[i]);
+    status = status ? status : run_batches(run, samples, fetches);
+    for (size_t i = 0; i < options->fetches.count; i++)
+        if (fetches[i].writer.stream)
+            status = dpt_writer_close(&fetches[i].writer, status);
+    if (!status && run->leads)
+        dpt_say("ran %s samples in %s%s", dpt_number_text(samples).text, dpt_seconds_text(dpt_now() - start).text,
+                options->fetches.count ? "" : "; --fetch NAME=FILE.npy would keep an output");
+    return status;
+}

@@ -1,0 +1,135 @@
+/* dpt-run: executes a plan, as one shard of a job or by starting them all. */
+#include "formats/weights.h"
+#include "runtime/comm/launch.h"
+#include "tools/run/run.h"
+
+#include <signal.h>
+
+static const char program[] = "dpt-run";
+
+static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options *o, const char **out_plan)
+{
+    *o = (dpt_run_options){.iters = -1, .epochs = -1, .epoch_size = -1};
+    const dpt_flag flags[] = {
+        {.help = "Run"},
+        {"--iters", "N", "train until this many updates are done (default: the plan's count)", .integer = &o->iters},
+        {"--epochs --num-epochs", "N", "or this many passes over the data", .integer = &o->epochs},
+        {"--epoch-size", "N", "the samples that count as an epoch (default: all the data)", .integer = &o->epoch_size,
+         .at_least = 1},
+        {"--test-only", NULL, "run one test pass, and no training", .on = &o->test_only},
+        {"--save", "FILE", "write the final weights, as .pb, .caffemodel or .safetensors", .text = &o->save},
+        {"--log", "FILE", "write a line of JSON for each update and test pass", .text = &o->log},
+        {"--fetch", "NAME=FILE.npy", "write an output of a plan for inference", .list = &o->fetches},
+    };
+    const dpt_command command = {
+        program,
+        "PLAN [FLAG...]",
+        "Runs a plan. With several shards and no --shard-id, it starts them all on this machine.",
+        "  dpt-run plan.pb --epochs 10 --save trained.pb\n"
+        "  dpt-run plan.pb --shard-id 1 --file-store-path /shared/job --interface eth0",
+        {{flags, DPT_COUNT(flags)}, dpt_session_flags(arena, &o->session), dpt_world_flags(arena, &o->session.world)},
+    };
+    dpt_strings operands = {0};
+    bool done;
+    DPT_TRY(dpt_flags_parse(arena, &command, (size_t)argc - 1, (const char *const *)argv + 1, &operands, &done));
+    if (done)
+        return DPT_OK;
+    if (operands.count != 1)
+        return dpt_usage_error("expected one plan, found %zu; see dpt-run --help", operands.count);
+    if (o->iters >= 0 && o->epochs >= 0)
+        return dpt_usage_error("give --iters or --epochs, not both");
+    if (o->session.backend.threads > 4096)
+        return dpt_usage_error("a device may have at most 4096 threads");
+    o->session.only_tests = o->test_only;
+    *out_plan = operands.items[0];
+    return DPT_OK;
+}
+
+/* All that can be checked before any shard starts. */
+static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
+{
+    const Dpt__Plan *message = plan->message;
+    DPT_TRY(dpt_plan_check_runnable(plan));
+    if (message->forward_only && (o->epochs >= 0 || o->test_only || o->session.data.shuffle))
+        return dpt_usage_error("this plan is for inference, which takes each row once, in order; leave out %s",
+                               o->test_only     ? "--test-only"
+                               : o->epochs >= 0 ? "--epochs"
+                                                : "--shuffle");
+    if (!message->forward_only && !o->test_only && o->iters < 0 && o->epochs < 0 && !message->schedule->updates)
+        return dpt_usage_error("this plan does not say how long to train; give --iters or --epochs");
+    DPT_TRY(dpt_run_check_fetches(o, plan));
+    if (o->session.world.shard_id > 0)
+        return DPT_OK;
+    if (o->log)
+        DPT_TRY(dpt_writer_check(o->log));
+    return o->save ? dpt_weights_check(o->save, message) : DPT_OK;
+}
+
+static dpt_status execute(dpt_run *run)
+{
+    const dpt_run_options *o = run->options;
+    const dpt_fact facts[] = {
+        {"--iters", dpt_arena_format(&run->arena, "%s", dpt_number_text(o->iters).text)},
+        {"--epochs", dpt_arena_format(&run->arena, "%s", dpt_number_text(o->epochs).text)},
+        {"--epoch-size", dpt_arena_format(&run->arena, "%s", dpt_number_text(o->epoch_size).text)},
+        {"--test-only", o->test_only ? "on" : "off"},
+        {"the number of --fetch flags", dpt_arena_format(&run->arena, "%zu", o->fetches.count)},
+    };
+    dpt_session_options options = o->session;
+    options.facts = facts;
+    options.fact_count = DPT_COUNT(facts);
+    DPT_TRY(dpt_session_create(run->plan, &options, &run->session));
+    dpt_signals_catch();
+    const Dpt__Plan *plan = run->plan->message;
+    if (run->leads)
+        dpt_say("running %u device%s x %u shard%s on %s; %s of memory a shard", plan->devices,
+                dpt_plural(plan->devices), plan->shards, dpt_plural(plan->shards),
+                dpt_session_description(run->session),
+                dpt_bytes_text((double)dpt_session_memory_bytes(run->session)).text);
+    return plan->forward_only ? dpt_run_infer(run) : dpt_run_train(run);
+}
+
+static int run_shard(void *context, const dpt_world_options *world)
+{
+    const dpt_run *job = context;
+    dpt_run_options options = *job->options;
+    options.session.world = *world;
+    dpt_run run = {&options, job->plan, .leads = world->shard_id == 0};
+    dpt_status status = execute(&run);
+    dpt_session_destroy(run.session, status);
+    dpt_arena_free(&run.arena);
+    int exit_code = dpt_status_report(status, program);
+    return dpt_signal_caught() ? 128 + dpt_signal_caught() : exit_code;
+}
+
+static dpt_status start(dpt_arena *arena, dpt_run_options *options, const dpt_plan *plan, int *out_exit_code)
+{
+    dpt_world_options *world = &options->session.world;
+    dpt_run job = {options, plan};
+    DPT_TRY(dpt_world_resolve(arena, world, plan->message->shards));
+    DPT_TRY(check(options, plan));
+    if (world->shard_id >= 0) {
+        *out_exit_code = run_shard(&job, world);
+        return DPT_OK;
+    }
+    options->session.local_shards = plan->message->shards;
+    return dpt_launch_shards(world, plan->message->shards, run_shard, &job, out_exit_code);
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGPIPE, SIG_IGN);
+    dpt_arena arena = {0};
+    dpt_run_options options;
+    dpt_plan plan = {0};
+    const char *path = NULL;
+    int exit_code = 0;
+    dpt_status status = parse(&arena, argc, argv, &options, &path);
+    if (!status && path)
+        status = dpt_plan_open(path, &plan);
+    if (!status && path)
+        status = start(&arena, &options, &plan, &exit_code);
+    dpt_plan_close(&plan);
+    dpt_arena_free(&arena);
+    return status ? dpt_status_report(status, program) : exit_code;
+}

@@ -1,0 +1,36 @@
+/* What the files of dpt-run share. */
+#ifndef DPT_TOOLS_RUN_RUN_H
+#define DPT_TOOLS_RUN_RUN_H
+
+#include "runtime/session.h"
+
+typedef struct dpt_run_options {
+    dpt_session_options session;
+    int64_t iters, epochs, epoch_size; /* -1: not given */
+    const char *save, *log;
+    dpt_strings fetches;
+    bool test_only;
+} dpt_run_options;
+
+/* One shard's part in a run. */
+typedef struct dpt_run {
+    const dpt_run_options *options;
+    const dpt_plan *plan;
+    dpt_session *session;
+    bool leads; /* it is shard 0, which alone prints and writes files */
+    dpt_arena arena;
+} dpt_run;
+
+DPT_MUST_USE dpt_status dpt_run_train(dpt_run *run);
+DPT_MUST_USE dpt_status dpt_run_infer(dpt_run *run);
+/* Collective. Checks that the weights are finite, and writes them if --save asks. */
+DPT_MUST_USE dpt_status dpt_run_save(dpt_run *run);
+/* Before anything starts: are the --fetch flags right for this plan? */
+DPT_MUST_USE dpt_status dpt_run_check_fetches(const dpt_run_options *options, const dpt_plan *plan);
+
+/* After the first SIGINT or SIGTERM, the run is to stop at the next step; the second ends the process. */
+void dpt_signals_catch(void);
+/* The signal that was caught, or 0. */
+int dpt_signal_caught(void);
+
+#endif

@@ -1,0 +1,143 @@
+/* The training loop: steps, test passes on the plan's schedule, and the final weights. */
+#include "formats/weights.h"
+#include "support/clock.h"
+#include "tools/run/log.h"
+#include "tools/run/progress.h"
+#include "tools/run/run.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct {
+    dpt_run *run;
+    const Dpt__Plan *plan;
+    int64_t end, epoch_samples, samples_per_update;
+    dpt_log log;
+    dpt_progress progress;
+} trainer;
+
+static dpt_status find_end(trainer *t)
+{
+    const dpt_run_options *options = t->run->options;
+    t->epoch_samples = options->epoch_size > 0 ? options->epoch_size : dpt_session_samples(t->run->session);
+    t->samples_per_update = dpt_plan_batch(t->plan) * t->plan->accumulate;
+    t->end = options->iters >= 0 ? options->iters : t->plan->schedule->updates;
+    int64_t samples;
+    if (options->epochs >= 0) {
+        if (!t->epoch_samples || !t->samples_per_update ||
+            __builtin_mul_overflow(options->epochs, t->epoch_samples, &samples))
+            return dpt_error("this data has no epochs to count; give --iters or --epoch-size");
+        t->end = samples / t->samples_per_update + (samples % t->samples_per_update > 0);
+    }
+    if (__builtin_mul_overflow(t->end, t->samples_per_update + 1, &samples))
+        return dpt_usage_error("%" PRId64 " updates are more than a run can count", t->end);
+    return DPT_OK;
+}
+
+static bool test_is_due(const trainer *t, int64_t done)
+{
+    const Dpt__Schedule *schedule = t->plan->schedule;
+    if (schedule->test_interval > 0)
+        return done % schedule->test_interval == 0 ? done > 0 || schedule->test_at_start
+                                                   : done == t->end && !t->plan->tests[0]->batches;
+    bool ends_epoch =
+        done > 0 && t->epoch_samples &&
+        done * t->samples_per_update / t->epoch_samples > (done - 1) * t->samples_per_update / t->epoch_samples;
+    return schedule->test_interval < 0 && (ends_epoch || done == t->end);
+}
+
+/* As in Caffe, a pass of so many batches goes on where the last one stopped. */
+static int64_t passes_before(const trainer *t, int64_t done)
+{
+    const Dpt__Schedule *schedule = t->plan->schedule;
+    if (schedule->test_interval <= 0 || !done || t->run->options->test_only)
+        return 0;
+    return (done - 1) / schedule->test_interval + schedule->test_at_start;
+}
+
+static dpt_status run_tests(trainer *t)
+{
+    dpt_session *session = t->run->session;
+    int64_t done = dpt_session_iteration(session);
+    for (size_t i = 0; i < t->plan->n_tests; i++) {
+        if (!dpt_session_can_test(session, i))
+            continue;
+        const char *net = t->plan->n_tests > 1 ? t->plan->tests[i]->batch->name : NULL;
+        double start = dpt_now();
+        dpt_result result;
+        DPT_TRY(dpt_session_test(session, i, passes_before(t, done), &result));
+        dpt_progress_test(&t->progress, net, done, &result);
+        DPT_TRY(dpt_log_write(&t->log, "test", net, done, dpt_now() - start, &result));
+    }
+    return DPT_OK;
+}
+
+static dpt_status check_tests(const trainer *t)
+{
+    static const char advice[] = "nothing feeds the test net; give --test-data or --test-feed";
+    bool any = false;
+    for (size_t i = 0; i < t->plan->n_tests; i++)
+        any |= dpt_session_can_test(t->run->session, i);
+    if (!any && t->run->options->test_only)
+        return t->plan->n_tests ? dpt_error(advice)
+                                : dpt_error("this plan has no test net; compile it with --test-data");
+    if (!any && t->plan->n_tests && t->run->leads)
+        dpt_say("warning: there will be no test passes: %s", advice);
+    return DPT_OK;
+}
+
+/* The barrier lets a shard that has just failed be heard before anything is written. */
+dpt_status dpt_run_save(dpt_run *run)
+{
+    DPT_TRY(dpt_world_barrier(dpt_session_world(run->session)));
+    if (!run->leads)
+        return DPT_OK;
+    dpt_arena arena = {0};
+    const void **states;
+    dpt_status status = dpt_session_copy_states(run->session, &arena, &states);
+    if (!status && run->options->save)
+        status = dpt_weights_save(run->options->save, run->plan->message, states);
+    dpt_arena_free(&arena);
+    return status;
+}
+
+static dpt_status train(trainer *t)
+{
+    dpt_session *session = t->run->session;
+    dpt_session_seek(session, 0, t->end);
+    dpt_result result = {0};
+    for (double last = dpt_now();;) {
+        int64_t done = dpt_session_iteration(session);
+        if (!result.should_stop && t->plan->n_tests && test_is_due(t, done)) {
+            double start = dpt_now();
+            DPT_TRY(run_tests(t));
+            last += dpt_now() - start;
+        }
+        if (done >= t->end || result.should_stop)
+            break;
+        DPT_TRY(dpt_session_step(session, dpt_signal_caught(), &result));
+        double now = dpt_now();
+        DPT_TRY(dpt_log_write(&t->log, "train", NULL, done + 1, now - last, &result));
+        dpt_progress_update(&t->progress, done + 1, now - last, &result);
+        last = now;
+        if (result.has_loss && !isfinite(result.loss))
+            return dpt_error("the loss is %s in update %" PRId64 "; lower the learning rate, or check the data",
+                             isnan(result.loss) ? "not a number" : "infinite", done + 1);
+    }
+    dpt_progress_finish(&t->progress, dpt_session_iteration(session));
+    return dpt_run_save(t->run);
+}
+
+dpt_status dpt_run_train(dpt_run *run)
+{
+    trainer t = {run, run->plan->message, .log.path = run->leads ? run->options->log : NULL};
+    DPT_TRY(check_tests(&t));
+    if (!run->options->test_only)
+        DPT_TRY(find_end(&t));
+    t.progress = dpt_progress_start(&run->arena, t.plan, t.end, run->leads);
+    dpt_status status = run->options->test_only ? run_tests(&t) : train(&t);
+    if (!status && run->options->test_only)
+        status = dpt_run_save(run);
+    dpt_progress_clear(&t.progress);
+    return dpt_status_first(status, dpt_log_close(&t.log));
+}
