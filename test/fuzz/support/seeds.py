@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from datasets import datum, field, jpeg, lmdb, minidb, pixels, png, protos, run
+from datasets import datum, field, jpeg, lmdb, minidb, pixels, png, protos, run, tensor
 
 ROOT = Path(__file__).resolve().parents[3]
 INPUTS = ROOT / "test/fuzz/Inputs"
@@ -63,9 +63,18 @@ def seed_plans():
     run("dpt-run", plan / "old", "--synthetic", "--iters=1", "--checkpoint-every=1", "--checkpoint-dir=checkpoint")
 
 
+def seed_weights():
+    weights = folder("weights")
+    for kind in "pb", "caffemodel", "safetensors":
+        run("dpt-run", "plan/old", "--synthetic", "--iters=1", f"--save={weights}/saved.{kind}")
+    chunks = [tensor(np.ones(2, "f4")) + field(1, 2) + field(11, field(1, at) + field(2, at + 2)) for at in (0, 2)]
+    minidb(weights / "store", [field(1, b"w") + field(2, b"Tensor") + field(3, chunk) for chunk in chunks])
+
+
 shutil.rmtree(sys.argv[1], ignore_errors=True)
 os.makedirs(sys.argv[1])
 os.chdir(sys.argv[1])
 seed_data()
 seed_nets()
 seed_plans()
+seed_weights()

@@ -1,0 +1,92 @@
+# RUN: %python %s %t
+"""Each way in which a net gets images, from dpt-data through dpt-compile and dpt-run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from datasets import datum, leveldb, pixels, png, run, run_cases, same, says
+
+RGB = pixels(10, 6, 8, 3)
+BGR = RGB[..., ::-1].transpose(0, 3, 1, 2).astype("f4")
+NEGATE = 'layer { name: "negate" type: "Power" bottom: "data" top: "out" power_param { scale: -1 } }'
+DEPLOY = 'layer { name: "in" type: "Input" top: "data" input_param { shape { dim: [4, 3, 4, 4] } } }'
+HEAD = """
+layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc"
+        inner_product_param { num_output: 3 weight_filler { type: "xavier" } } }
+layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
+"""
+
+
+def make_database(*flags):
+    for i, image in enumerate(RGB):
+        Path(f"{i}.png").write_bytes(png(image))
+    Path("list").write_text("".join(f"{i}.png {i % 3}\n" for i in range(len(RGB))))
+    run("dpt-data", "list", "-o", "db", "--no-shuffle", *flags)
+
+
+def fetched(net, *flags):
+    Path("net").write_text(net)
+    run("dpt-compile", "net", "-o", "plan", "--forward-only", "--devices=2", *flags)
+    run("dpt-run", "plan", "--fetch=out=out.npy")
+    return np.load("out.npy")
+
+
+def test_caffe2_image_input():
+    make_database()
+    Path("init").write_text('op { type: "CreateDB" output: "db" arg { name: "db" s: "db" } }')
+    net = """
+    op { type: "ImageInput" input: "db" output: ["data", "label"] arg { name: "batch_size" i: 4 }
+         arg { name: "scale" i: 3 } arg { name: "crop" i: 2 } arg { name: "is_test" i: 1 } arg { name: "mirror" i: 1 }
+         arg { name: "mean" f: 128 } arg { name: "std_per_channel" floats: [1, 2, 4] } }
+    op { type: "NHWC2NCHW" input: "data" output: "out" }
+    external_output: "out"
+    """
+    halved = np.floor(BGR.reshape(10, 3, 3, 2, 4, 2).mean(axis=(3, 5)) + 0.5)
+    same(fetched(net, "--init=init"), (halved[:, :, :2, 1:3] - 128) / np.reshape([1, 2, 4], (3, 1, 1)))
+
+
+def test_caffe_data():
+    make_database("--format=caffe", "--mean-file=mean")
+    leveldb("level", [datum(image.astype("u1"), 0) for image in BGR])
+    net = """layer { name: "in" type: "Data" top: "data" data_param { source: "level" batch_size: 4 }
+                     transform_param { mean_file: "mean" crop_size: 6 scale: 0.5 } }"""
+    expected = (BGR - BGR.mean(axis=0))[..., 1:7] / 2
+    same(-fetched(net + NEGATE), expected, within=1e-4)
+    same(-fetched(net + NEGATE, "--train-data=db"), expected, within=1e-4)
+
+
+def test_caffe_image_data():
+    make_database()
+    net = """layer { name: "in" type: "ImageData" top: ["data", "label"]
+                     image_data_param { source: "list" batch_size: 4 new_height: 3 new_width: 8 } }"""
+    same(-fetched(net + NEGATE), BGR.reshape(10, 3, 3, 2, 8).mean(axis=3), within=0.5)
+
+
+def test_deploy_net():
+    make_database()
+    found = -fetched(
+        DEPLOY + NEGATE, "--test-data=db", "--crop=4", "--rgb", "--mean=1,2,3", "--std=2", "--db-type=lmdb"
+    )
+    same(found, (BGR[:, ::-1, 1:5, 2:6] - np.reshape([1, 2, 3], (3, 1, 1))) / 2)
+    compile_net = "dpt-compile", "net", "-o", "plan", "--forward-only", "--test-data=db"
+    says(run(*compile_net, status=1), "3x6x8", "--resize and --crop")
+    says(run(*compile_net, "--crop=4", "--db-type=leveldb", status=1), "type leveldb, found lmdb")
+
+
+def test_every_topology_trains_on_the_same_crops():
+    make_database()
+    Path("net").write_text(DEPLOY + HEAD)
+
+    def losses(*flags):
+        run("dpt-compile", "net", "-o", "plan", "--train-data=db", "--resize=5", "--std=255", *flags)
+        run("dpt-run", "plan", "--shuffle", "--epochs=4", "--log=log")
+        return [json.loads(line)["loss"] for line in Path("log").read_text().splitlines()]
+
+    alone = losses("--mirror")
+    assert len(alone) == 10
+    same(losses("--mirror", "--devices=2", "--shards=2"), alone, within=1e-5)
+    assert not np.allclose(losses(), alone, atol=1e-3)
+
+
+run_cases(globals())
