@@ -22,8 +22,10 @@ dpt_status dpt_checkpoint_parse(dpt_arena *arena, dpt_bytes bytes, dpt_checkpoin
     dpt_container container;
     DPT_TRY(dpt_container_read(arena, &dpt_checkpoint_format, bytes, &container));
     const Dpt__Checkpoint *body = container.body;
-    if (body->iteration < 0 || body->batch < 0 || body->accumulate < 1 || body->samples < 0 ||
-        body->n_states != container.tensors.count)
+    int64_t position;
+    if (__builtin_mul_overflow(body->iteration, body->accumulate, &position) ||
+        __builtin_mul_overflow(position, body->batch, &position) || body->iteration < 0 || body->batch < 0 ||
+        body->accumulate < 1 || body->samples < 0 || body->n_states != container.tensors.count)
         return dpt_error("this checkpoint is malformed; %s", dpt_checkpoint_format.remedy);
     dpt_array *states = DPT_NEW(arena, dpt_array, body->n_states);
     dpt_map seen = {0};

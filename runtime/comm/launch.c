@@ -29,6 +29,7 @@ typedef struct {
     int64_t count;
     sigset_t awaited, mask_before;
     int signal; /* the first that this process got */
+    double signal_at;
     bool failed;
     double ending_at; /* when a shard failed or shard 0 ended; 0 until then */
 } launcher;
@@ -128,9 +129,13 @@ static void supervise(launcher *l)
         int number = sigtimedwait(&l->awaited, NULL, l->ending_at ? &(struct timespec){.tv_nsec = 10000000} : NULL);
         if (number != SIGINT && number != SIGTERM)
             continue;
-        if (l->signal)
-            kill_all(l);
-        l->signal = l->signal ? l->signal : number;
+        if (l->signal) {
+            if (number != l->signal || dpt_now() - l->signal_at > DPT_SIGNAL_ECHO_SECONDS)
+                kill_all(l);
+            continue;
+        }
+        l->signal = number;
+        l->signal_at = dpt_now();
         for (child *c = l->children; c < l->children + l->count; c++)
             if (c->pid)
                 sigqueue(c->pid, number, (union sigval){0});

@@ -68,7 +68,7 @@ static dpt_status run_batches(dpt_run *run, int64_t samples, fetch *fetches)
     dpt_session_seek(run->session, 0, (samples + batch - 1) / batch);
     for (int64_t left = samples; left > 0; left -= batch) {
         dpt_result result;
-        if (dpt_signal_caught())
+        if ((run->stop_signal = dpt_signal_caught()))
             return dpt_error("stopped by a signal; no file is written");
         DPT_TRY(dpt_session_step(run->session, false, &result));
         for (fetch *f = fetches; f < fetches + run->options->fetches.count; f++) {

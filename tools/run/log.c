@@ -3,6 +3,8 @@
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static json_t *number(double value)
 {
@@ -23,12 +25,60 @@ static json_t *outputs_of(const dpt_result *result)
     return outputs;
 }
 
+/* The size of the whole lines that a run at `resumed` has written. */
+static off_t measure_kept(dpt_log *log, FILE *stream)
+{
+    char *text = NULL;
+    size_t capacity = 0;
+    off_t kept = 0;
+    for (ssize_t size; (size = getline(&text, &capacity, stream)) > 0 && text[size - 1] == '\n'; kept += size) {
+        json_t *line = json_loadb(text, (size_t)size, 0, NULL);
+        json_int_t iteration;
+        const char *phase;
+        bool keeps =
+            line && json_unpack(line, "{sI ss}", "iter", &iteration, "phase", &phase) == 0 && iteration <= log->resumed;
+        log->tests_kept += keeps && iteration == log->resumed && dpt_equal(phase, "test");
+        json_decref(line);
+        if (!keeps)
+            break;
+    }
+    free(text);
+    return kept;
+}
+
+dpt_status dpt_log_resume(dpt_log *log, int64_t iteration, bool cuts)
+{
+    log->appends = true;
+    log->resumed = iteration;
+    struct stat info;
+    if (!cuts || !log->path || dpt_equal(log->path, "-") || stat(log->path, &info) != 0 || !S_ISREG(info.st_mode))
+        return DPT_OK;
+    FILE *stream = fopen(log->path, "re");
+    if (!stream)
+        return dpt_system_error(log->path, "read");
+    off_t kept = measure_kept(log, stream);
+    dpt_status status = ferror(stream) || truncate(log->path, kept) ? dpt_system_error(log->path, "resume") : DPT_OK;
+    fclose(stream);
+    return status;
+}
+
+void dpt_log_sync(dpt_log *log)
+{
+    if (log->stream)
+        fdatasync(fileno(log->stream));
+}
+
 dpt_status dpt_log_write(dpt_log *log, const char *phase, const char *net, int64_t iteration, double seconds,
                          const dpt_result *result)
 {
     if (!log->path)
         return DPT_OK;
-    if (!log->stream && !(log->stream = dpt_equal(log->path, "-") ? stdout : fopen(log->path, "we")))
+    if (iteration == log->resumed && log->tests_kept) {
+        log->tests_kept--;
+        return DPT_OK;
+    }
+    const char *mode = log->appends ? "ae" : "we";
+    if (!log->stream && !(log->stream = dpt_equal(log->path, "-") ? stdout : fopen(log->path, mode)))
         return dpt_system_error(log->path, "write");
     char *name = net ? dpt_printable(net) : NULL;
     bool trains = dpt_equal(phase, "train");

@@ -1,6 +1,7 @@
 /* dpt-run: executes a plan, as one shard of a job or by starting them all. */
 #include "formats/weights.h"
 #include "runtime/comm/launch.h"
+#include "tools/run/checkpoints.h"
 #include "tools/run/run.h"
 
 #include <signal.h>
@@ -20,6 +21,12 @@ static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options
         {"--save", "FILE", "write the final weights, as .pb, .caffemodel or .safetensors", .text = &o->save},
         {"--log", "FILE", "write a line of JSON for each update and test pass", .text = &o->log},
         {"--fetch", "NAME=FILE.npy", "write an output of a plan for inference", .list = &o->fetches},
+        {.help = "Checkpoints"},
+        {"--checkpoint-dir", "DIR", "keep the newest three here (default: by the solver's snapshot_prefix, if any)",
+         .text = &o->checkpoint_dir},
+        {"--checkpoint-every", "N", "write one every N updates (default: every ten minutes), and when the run ends",
+         .integer = &o->checkpoint_every, .at_least = 1},
+        {"--resume", NULL, "go on from the newest whole checkpoint, if there is one", .on = &o->resume},
     };
     const dpt_command command = {
         program,
@@ -62,7 +69,9 @@ static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
         return DPT_OK;
     if (o->log)
         DPT_TRY(dpt_writer_check(o->log));
-    return o->save ? dpt_weights_check(o->save, message) : DPT_OK;
+    if (o->save)
+        DPT_TRY(dpt_weights_check(o->save, message));
+    return dpt_checkpoints_check(o, plan);
 }
 
 static dpt_status execute(dpt_run *run)
@@ -99,7 +108,7 @@ static int run_shard(void *context, const dpt_world_options *world)
     dpt_session_destroy(run.session, status);
     dpt_arena_free(&run.arena);
     int exit_code = dpt_status_report(status, program);
-    return dpt_signal_caught() ? 128 + dpt_signal_caught() : exit_code;
+    return run.stop_signal ? 128 + run.stop_signal : exit_code;
 }
 
 static dpt_status start(dpt_arena *arena, dpt_run_options *options, const dpt_plan *plan, int *out_exit_code)

@@ -10,6 +10,9 @@ typedef struct dpt_run_options {
     const char *save, *log;
     dpt_strings fetches;
     bool test_only;
+    const char *checkpoint_dir;
+    int64_t checkpoint_every; /* 0: not given */
+    bool resume;
 } dpt_run_options;
 
 /* One shard's part in a run. */
@@ -17,7 +20,8 @@ typedef struct dpt_run {
     const dpt_run_options *options;
     const dpt_plan *plan;
     dpt_session *session;
-    bool leads; /* it is shard 0, which alone prints and writes files */
+    bool leads;      /* it is shard 0, which alone prints and writes files */
+    int stop_signal; /* the signal, caught by any shard, that ended the run early; or 0 */
     dpt_arena arena;
 } dpt_run;
 

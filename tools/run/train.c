@@ -1,6 +1,7 @@
-/* The training loop: steps, test passes on the plan's schedule, and the final weights. */
+/* The training loop: steps, test passes and checkpoints on their schedules, and the final weights. */
 #include "formats/weights.h"
 #include "support/clock.h"
+#include "tools/run/checkpoints.h"
 #include "tools/run/log.h"
 #include "tools/run/progress.h"
 #include "tools/run/run.h"
@@ -14,6 +15,7 @@ typedef struct {
     int64_t end, epoch_samples, samples_per_update;
     dpt_log log;
     dpt_progress progress;
+    dpt_checkpoints checkpoints;
 } trainer;
 
 static dpt_status find_end(trainer *t)
@@ -86,12 +88,8 @@ static dpt_status check_tests(const trainer *t)
     return DPT_OK;
 }
 
-/* The barrier lets a shard that has just failed be heard before anything is written. */
-dpt_status dpt_run_save(dpt_run *run)
+static dpt_status write_weights(dpt_run *run)
 {
-    DPT_TRY(dpt_world_barrier(dpt_session_world(run->session)));
-    if (!run->leads)
-        return DPT_OK;
     dpt_arena arena = {0};
     const void **states;
     dpt_status status = dpt_session_copy_states(run->session, &arena, &states);
@@ -101,20 +99,54 @@ dpt_status dpt_run_save(dpt_run *run)
     return status;
 }
 
+/* The barrier lets a shard that has just failed be heard before anything is written. */
+dpt_status dpt_run_save(dpt_run *run)
+{
+    DPT_TRY(dpt_world_barrier(dpt_session_world(run->session)));
+    return run->leads ? write_weights(run) : DPT_OK;
+}
+
+/* If the last checkpoint cannot be written, --save may still name a disk that is not full. */
+static dpt_status checkpoint(trainer *t, dpt_moment moment)
+{
+    dpt_status status = dpt_checkpoints_offer(&t->checkpoints, moment, &t->log);
+    return status && moment != DPT_GOING_ON ? dpt_status_first(status, write_weights(t->run)) : status;
+}
+
+/* Collective. No shard goes until shard 0 has written all, since mpirun and its like kill a job when one task ends. */
+static dpt_status finish(trainer *t, dpt_moment moment)
+{
+    dpt_run *run = t->run;
+    dpt_world *world = dpt_session_world(run->session);
+    int64_t done = dpt_session_iteration(run->session);
+    dpt_progress_finish(&t->progress, done);
+    DPT_TRY(dpt_run_save(run));
+    int *signals = DPT_NEW(&run->arena, int, t->plan->shards);
+    signals[dpt_world_rank(world)] = dpt_signal_caught();
+    DPT_TRY(dpt_world_allgather(world, signals, sizeof *signals));
+    for (size_t i = 0; moment == DPT_STOPPED && !run->stop_signal && i < t->plan->shards; i++)
+        run->stop_signal = signals[i];
+    if (moment == DPT_STOPPED && run->leads)
+        dpt_say("stopped by a signal after update %" PRId64 "; %s", done,
+                t->checkpoints.saved == done ? "--resume goes on from there"
+                                             : "with --checkpoint-dir, such a run can be resumed");
+    return DPT_OK;
+}
+
 static dpt_status train(trainer *t)
 {
     dpt_session *session = t->run->session;
-    dpt_session_seek(session, 0, t->end);
     dpt_result result = {0};
     for (double last = dpt_now();;) {
         int64_t done = dpt_session_iteration(session);
-        if (!result.should_stop && t->plan->n_tests && test_is_due(t, done)) {
-            double start = dpt_now();
+        dpt_moment moment = done >= t->end ? DPT_FINISHED : result.should_stop ? DPT_STOPPED : DPT_GOING_ON;
+        double start = dpt_now();
+        DPT_TRY(checkpoint(t, moment));
+        if (moment != DPT_STOPPED && t->plan->n_tests && test_is_due(t, done))
             DPT_TRY(run_tests(t));
-            last += dpt_now() - start;
-        }
-        if (done >= t->end || result.should_stop)
-            break;
+        last += dpt_now() - start;
+        if (moment != DPT_GOING_ON)
+            return finish(t, moment);
         DPT_TRY(dpt_session_step(session, dpt_signal_caught(), &result));
         double now = dpt_now();
         DPT_TRY(dpt_log_write(&t->log, "train", NULL, done + 1, now - last, &result));
@@ -124,8 +156,19 @@ static dpt_status train(trainer *t)
             return dpt_error("the loss is %s in update %" PRId64 "; lower the learning rate, or check the data",
                              isnan(result.loss) ? "not a number" : "infinite", done + 1);
     }
-    dpt_progress_finish(&t->progress, dpt_session_iteration(session));
-    return dpt_run_save(t->run);
+}
+
+static dpt_status start_or_resume(trainer *t)
+{
+    bool trains = !t->run->options->test_only;
+    DPT_TRY(dpt_checkpoints_start(t->run, &t->checkpoints));
+    int64_t resumed = t->checkpoints.resumed;
+    dpt_session_seek(t->run->session, resumed < 0 ? 0 : resumed, t->end);
+    if (trains && resumed >= t->end && t->run->leads)
+        dpt_say("no training is left: the run ends at update %" PRId64
+                ", and --iters and --epochs count from the start",
+                t->end);
+    return resumed < 0 ? DPT_OK : dpt_log_resume(&t->log, resumed, trains);
 }
 
 dpt_status dpt_run_train(dpt_run *run)
@@ -134,6 +177,7 @@ dpt_status dpt_run_train(dpt_run *run)
     DPT_TRY(check_tests(&t));
     if (!run->options->test_only)
         DPT_TRY(find_end(&t));
+    DPT_TRY(start_or_resume(&t));
     t.progress = dpt_progress_start(&run->arena, t.plan, t.end, run->leads);
     dpt_status status = run->options->test_only ? run_tests(&t) : train(&t);
     if (!status && run->options->test_only)

@@ -1,0 +1,32 @@
+/* The checkpoint files of a run: FOLDER/NAME_iter_N.checkpoint. */
+#ifndef DPT_TOOLS_RUN_CHECKPOINT_FOLDER_H
+#define DPT_TOOLS_RUN_CHECKPOINT_FOLDER_H
+
+#include "support/memory.h"
+
+#include <stdint.h>
+
+typedef struct dpt_checkpoint_folder {
+    const char *path, *name;
+    bool is_own; /* no other run writes here, so checkpoints under any name count */
+} dpt_checkpoint_folder;
+
+typedef struct dpt_checkpoint_file {
+    const char *path;
+    int64_t iteration;
+} dpt_checkpoint_file;
+typedef DPT_VEC(dpt_checkpoint_file) dpt_checkpoint_files;
+
+/* EXTENSION is "checkpoint" or "caffemodel". */
+const char *dpt_checkpoint_path(dpt_arena *arena, const dpt_checkpoint_folder *folder, int64_t iteration,
+                                const char *extension);
+/* Newest first. A folder that does not exist holds none. */
+DPT_MUST_USE dpt_status dpt_checkpoint_list(dpt_arena *arena, const dpt_checkpoint_folder *folder,
+                                            dpt_checkpoint_files *out_files);
+/* Makes way for a run that started from ITERATION (-1: afresh). Later checkpoints are damaged or another run's, and
+ * would pass for its newest: they get the suffix ".old". What a killed run half wrote is deleted. */
+DPT_MUST_USE dpt_status dpt_checkpoint_make_way(const dpt_checkpoint_folder *folder, int64_t iteration);
+/* Deletes all but the newest few. */
+DPT_MUST_USE dpt_status dpt_checkpoint_prune(const dpt_checkpoint_folder *folder);
+
+#endif
