@@ -218,6 +218,7 @@ void dpt_node_finish(dpt_node *node)
 void dpt_add_task(dpt_node *node, dpt_task task)
 {
     task.op = node->op;
+    task.op_index = node->index;
     DPT_PUSH(node->arena, node->lowering->routine->tasks, task);
 }
 

@@ -32,8 +32,10 @@ struct dpt_task {
     dpt_status (*run)(void *state, dpt_device *device);
     void (*destroy)(void *state); /* optional */
     void *state;
-    const Dpt__Op *op; /* NULL for what readies the program's outputs */
+    const Dpt__Op *op; /* NULL for what takes a batch, or readies the program's outputs */
+    int op_index;      /* in its program, unless it is a wait */
     bool is_wait;      /* for other devices or shards */
+    bool is_input;     /* it takes the step's next batch from the readers */
 };
 
 struct dpt_node {

@@ -17,7 +17,7 @@ void dpt_routine_place(dpt_routine *routine, char *scratch)
         buffer->data = scratch + buffer->offset;
 }
 
-static dpt_status run_task(const dpt_task *task, dpt_device *device, const dpt_observer *observer)
+dpt_status dpt_task_run(const dpt_task *task, dpt_device *device, const dpt_observer *observer)
 {
     if (observer)
         DPT_TRY(observer->notify(observer->context, device, task, false));
@@ -41,7 +41,7 @@ dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *inf
     for (size_t i = 0; i < routine->tasks.count; i++) {
         const dpt_task *task = &routine->tasks.items[i];
         if (updates || !task->op || task->op->role != DPT__ROLE__UPDATE)
-            DPT_TRY(run_task(task, device, observer));
+            DPT_TRY(dpt_task_run(task, device, observer));
     }
     return DPT_OK;
 }

@@ -28,6 +28,9 @@ typedef struct dpt_observer {
     void *context;
 } dpt_observer;
 
+/* OBSERVER may be NULL. */
+DPT_MUST_USE dpt_status dpt_task_run(const dpt_task *task, dpt_device *device, const dpt_observer *observer);
+
 /* Call it on DEVICE's thread. Destroy the routine whether or not this succeeds. */
 DPT_MUST_USE dpt_status dpt_routine_create(const dpt_plan *plan, const Dpt__Program *program, dpt_device *device,
                                            const dpt_bindings *bindings, dpt_routine *out_routine);

@@ -28,15 +28,26 @@ typedef struct {
     bool updates;
 } batch_job;
 
+typedef struct {
+    dpt_session *session;
+    const void *const *buffers;
+} batch_inputs;
+
+static dpt_status take_inputs(void *state, dpt_device *device)
+{
+    batch_inputs *inputs = state;
+    return dpt_stream_next(inputs->session->streams[device->index], &inputs->buffers);
+}
+
 static dpt_status run_batch(void *context, int index)
 {
     const batch_job *job = context;
     dpt_session *s = job->session;
     const dpt_routine *routine = &s->programs[DPT_STEP_PROGRAM].routines[index];
-    const void *const *inputs;
+    batch_inputs inputs = {s};
     DPT_TRY(s->shard.backend->enter(routine->device));
-    DPT_TRY(dpt_stream_next(s->streams[index], &inputs));
-    DPT_TRY(dpt_routine_start(routine, &job->info, inputs, job->updates, s->observer));
+    DPT_TRY(dpt_task_run(&(dpt_task){take_inputs, .state = &inputs, .is_input = true}, routine->device, s->observer));
+    DPT_TRY(dpt_routine_start(routine, &job->info, inputs.buffers, job->updates, s->observer));
     return dpt_routine_finish(routine, index == 0 && job->updates ? s->scalars : NULL);
 }
 

@@ -28,13 +28,21 @@ static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options
          .integer = &o->checkpoint_every, .at_least = 1},
         {"--resume", NULL, "go on from the newest whole checkpoint, if there is one", .on = &o->resume},
     };
+    const dpt_flag diagnosis[] = {
+        {.help = "Diagnosis"},
+        {"--timing", NULL, "print the time of each layer and op type, and of each wait", .on = &o->profile.timing},
+        {"--trace", "FILE.json", "write a timeline for Perfetto", .text = &o->profile.trace},
+    };
     const dpt_command command = {
         program,
         "PLAN [FLAG...]",
         "Runs a plan. With several shards and no --shard-id, it starts them all on this machine.",
         "  dpt-run plan.pb --epochs 10 --save trained.pb\n"
         "  dpt-run plan.pb --shard-id 1 --file-store-path /shared/job --interface eth0",
-        {{flags, DPT_COUNT(flags)}, dpt_session_flags(arena, &o->session), dpt_world_flags(arena, &o->session.world)},
+        {{flags, DPT_COUNT(flags)},
+         dpt_session_flags(arena, &o->session),
+         dpt_world_flags(arena, &o->session.world),
+         {diagnosis, DPT_COUNT(diagnosis)}},
     };
     dpt_strings operands = {0};
     bool done;
@@ -67,6 +75,8 @@ static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
     DPT_TRY(dpt_run_check_fetches(o, plan));
     if (o->session.world.shard_id > 0)
         return DPT_OK;
+    if (o->profile.trace)
+        DPT_TRY(dpt_writer_check(o->profile.trace));
     if (o->log)
         DPT_TRY(dpt_writer_check(o->log));
     if (o->save)
@@ -95,7 +105,9 @@ static dpt_status execute(dpt_run *run)
                 dpt_plural(plan->devices), plan->shards, dpt_plural(plan->shards),
                 dpt_session_description(run->session),
                 dpt_bytes_text((double)dpt_session_memory_bytes(run->session)).text);
-    return plan->forward_only ? dpt_run_infer(run) : dpt_run_train(run);
+    dpt_profile *profile = run->leads ? dpt_profile_start(&run->arena, &o->profile, plan, run->session) : NULL;
+    DPT_TRY(plan->forward_only ? dpt_run_infer(run) : dpt_run_train(run));
+    return dpt_profile_finish(profile);
 }
 
 static int run_shard(void *context, const dpt_world_options *world)

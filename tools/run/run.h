@@ -3,12 +3,14 @@
 #define DPT_TOOLS_RUN_RUN_H
 
 #include "runtime/session.h"
+#include "tools/run/profile.h"
 
 typedef struct dpt_run_options {
     dpt_session_options session;
     int64_t iters, epochs, epoch_size; /* -1: not given */
     const char *save, *log;
     dpt_strings fetches;
+    dpt_profile_options profile;
     bool test_only;
     const char *checkpoint_dir;
     int64_t checkpoint_every; /* 0: not given */
