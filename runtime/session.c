@@ -161,11 +161,11 @@ dpt_status dpt_session_create(const dpt_plan *plan, const dpt_session_options *o
     s->options = *options;
     s->replicas = options->is_reference ? 1 : dpt_plan_replicas(message);
     s->shard = (dpt_shard){.options = options->backend, .devices = options->is_reference ? 1 : (int)message->devices};
-    s->shard.local_devices = s->shard.devices * (int)(options->local_shards ? options->local_shards : 1);
     DPT_TRY(dpt_plan_check_runnable(plan));
     list_programs(s);
     DPT_TRY(open_data(s));
     DPT_TRY(join(s));
+    s->shard.local_devices = s->shard.devices * (int)dpt_world_local_size(s->shard.world);
     DPT_TRY(load(s));
     return initialise(s);
 }

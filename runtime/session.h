@@ -13,7 +13,6 @@ typedef struct dpt_session_options {
     const char *test_data;
     dpt_strings test_feeds;
     int64_t seed;          /* -1: the plan's */
-    int64_t local_shards;  /* that share this machine's cores; 0 means 1 */
     bool only_tests;       /* no step will run, so it needs no training data */
     bool is_reference;     /* run the plan's single-device program instead, on one device and alone */
     const dpt_fact *facts; /* more that the shards must agree on */

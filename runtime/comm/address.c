@@ -7,13 +7,14 @@
 #include <inttypes.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 /* Host names repeat, and containers with different ones may share a network: ask for the boot and the namespace. */
-static uint64_t machine_id(void)
+static void identify(dpt_address *address)
 {
     char boot[64] = "";
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
@@ -21,7 +22,10 @@ static uint64_t machine_id(void)
     if (file)
         fclose(file);
     struct stat network;
-    return XXH3_64bits_withSeed(boot, size, stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0);
+    address->machine = XXH3_64bits_withSeed(boot, size, stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0);
+    cpu_set_t cores = {0};
+    sched_getaffinity(0, sizeof cores, &cores);
+    address->cores = XXH3_64bits_withSeed(&cores, sizeof cores, XXH3_64bits(boot, size));
 }
 
 static bool is_loopback(const char *ip)
@@ -96,7 +100,8 @@ static int open_socket(const dpt_address *address, bool listening)
 
 dpt_status dpt_address_listen(const char *interface, dpt_address *out_address, int *out_socket)
 {
-    *out_address = (dpt_address){.machine = machine_id(), .port = "0"};
+    *out_address = (dpt_address){.port = "0"};
+    identify(out_address);
     gethostname(out_address->host, sizeof out_address->host - 1);
     if (interface)
         DPT_TRY(find_by_interface(interface, out_address));

@@ -9,6 +9,7 @@
 /* Travels between shards as it is: it has no padding and no pointers. */
 typedef struct dpt_address {
     uint64_t machine; /* equal for processes that share a loopback interface */
+    uint64_t cores;   /* equal for processes that may run on the same cores */
     char host[72], ip[48], port[8];
 } dpt_address;
 

@@ -200,6 +200,16 @@ int64_t dpt_world_size(const dpt_world *world)
     return world->size;
 }
 
+int64_t dpt_world_local_size(const dpt_world *world)
+{
+    if (world->size == 1)
+        return 1;
+    int64_t count = 0;
+    for (int64_t rank = 0; rank < world->size; rank++)
+        count += dpt_peers_address(world->peers, rank)->cores == dpt_peers_address(world->peers, world->rank)->cores;
+    return count;
+}
+
 static dpt_status finish(dpt_world *world, const sigset_t *mask, bool done)
 {
     drop_sigpipe(mask);

@@ -44,6 +44,8 @@ void dpt_world_leave(dpt_world *world);
 
 int64_t dpt_world_rank(const dpt_world *world);
 int64_t dpt_world_size(const dpt_world *world);
+/* The shards that run on the same cores as this one, itself included. */
+int64_t dpt_world_local_size(const dpt_world *world);
 
 /* Sums floats or doubles in place; every shard gets the same bits. */
 DPT_MUST_USE dpt_status dpt_world_allreduce(dpt_world *world, void *data, size_t count, dpt_type type);

@@ -61,6 +61,16 @@ def test_only_shard_0_sees_the_file():
     assert not os.path.exists("elsewhere")
 
 
+def test_shards_started_by_hand_divide_the_cores_too():
+    make_plan("plan", 1, 2)
+    launched = run("dpt-run", "plan", "--iters", 1).splitlines()
+    flags = ["--iters", 1, "--file-store-path", "meet", "--interface", "lo", "--shard-id"]
+    leader, other = (Process("dpt-run", "plan", *flags, rank) for rank in (0, 1))
+    [description] = [line for line in leader.expect(0).splitlines() if "thread" in line]
+    assert description in launched
+    other.expect(0)
+
+
 def test_shards_compare_what_they_were_given():
     make_plan("plan", 1, 2)
     make_plan("other", 1, 2, rate=0.5)

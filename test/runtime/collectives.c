@@ -53,6 +53,7 @@ static int shard(void *context, const dpt_world_options *options)
     dpt_world *world;
     CHECK_OK(dpt_world_join(options, *(int64_t *)context, &(dpt_fact){"seed", "1"}, 1, &world));
     CHECK(dpt_world_rank(world) == options->shard_id);
+    CHECK(dpt_world_local_size(world) == dpt_world_size(world));
     const size_t counts[] = {0, 1, 2, 7, 1000, 70001, 600001};
     for (size_t i = 0; i < DPT_COUNT(counts); i++) {
         check_allreduce(world, counts[i]);

@@ -24,7 +24,7 @@ def leaves_nothing_behind():
 
 
 def ignores_what_an_earlier_run_left():
-    for spoil in (None, b"", b"\xff" * 152):
+    for spoil in (None, b"", b"\xff" * 160):
         leader = start("stale", 0)
         wait_until(lambda: posted("stale"))
         leader.signal(signal.SIGKILL)

@@ -133,7 +133,6 @@ static dpt_status start(dpt_arena *arena, dpt_run_options *options, const dpt_pl
         *out_exit_code = run_shard(&job, world);
         return DPT_OK;
     }
-    options->session.local_shards = plan->message->shards;
     return dpt_launch_shards(world, plan->message->shards, run_shard, &job, out_exit_code);
 }
 
