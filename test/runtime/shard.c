@@ -24,10 +24,10 @@
 // DIED: last words
 // DIED-NEXT: error: shard [[N]] was ended by signal 9
 //
-// RUN: %refused %build/test/runtime/shard --shards 3 --culprit 1 --act freeze --timeout 1 \
-// RUN:   | FileCheck %s --check-prefix=FROZE -DN=1
-// RUN: %refused %build/test/runtime/shard --shards 3 --culprit 0 --act freeze --timeout 1 \
-// RUN:   | FileCheck %s --check-prefix=FROZE -DN=0
+// RUN: %refused %build/test/runtime/shard --shards 3 --culprit 1 --act freeze --timeout 1 >%t
+// RUN: FileCheck %s --check-prefix=FROZE -DN=1 <%t
+// RUN: %refused %build/test/runtime/shard --shards 3 --culprit 0 --act freeze --timeout 1 >%t
+// RUN: FileCheck %s --check-prefix=FROZE -DN=0 <%t
 // FROZE: error: shard [[N]] on {{.*}} has been silent for 1 s
 // FROZE-NOT: error
 #include "runtime/comm/launch.h"
