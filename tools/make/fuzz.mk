@@ -9,7 +9,7 @@ FUZZ := $(abspath $(BUILD)/fuzz)
 
 .PHONY: fuzz
 fuzz: all
-	@$(MAKE) --no-print-directory BUILD=$(BUILD)/fuzz SANITIZE=1 CC=clang CXX=clang++ \
+	@MAKEFLAGS= $(MAKE) --no-print-directory BUILD=$(BUILD)/fuzz SANITIZE=1 CC=clang CXX=clang++ \
 		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link -Wno-pass-failed' $(FUZZ_TARGETS:%=$(BUILD)/fuzz/bin/fuzz-%)
 	@PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH=test/support $(PYTHON) -B test/fuzz/support/seeds.py $(FUZZ)/seeds
 	@cd $(FUZZ)/seeds && for name in $(FUZZ_TARGETS); do \
