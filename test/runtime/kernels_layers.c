@@ -1,0 +1,267 @@
+// RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_layers
+/* FC, convolutions, pooling, LRN and dropout, each way, against plain loops. */
+#include "test/support/naive.h"
+#include "test/support/rig.h"
+
+/* Long sums in floats, and Winograd's transforms, round more than one formula does. */
+static tensor *product_of(dpt_shape shape, const void *floats)
+{
+    tensor *t = zeros(shape);
+    set_bytes(t, floats);
+    t->tolerance = 5e-5;
+    return t;
+}
+
+static float *room_for(dpt_shape shape)
+{
+    return bytes_of(zeros(shape));
+}
+
+static tensor *rectified(const tensor *x)
+{
+    tensor *y = copy_of(x);
+    EACH (i, y)
+        y->at[i] = fmax(y->at[i], 0);
+    return y;
+}
+
+static tensor *channel_sums(const tensor *x)
+{
+    tensor *sums = zeros(DPT_SHAPE(x->shape.dims[1]));
+    int64_t pixels = dpt_shape_span(&x->shape, 2, x->shape.rank);
+    EACH (i, x)
+        sums->at[i / pixels % sums->count] += x->at[i];
+    return sums;
+}
+
+static void test_fc(dpt_shape x_shape, int64_t n, bool transpose)
+{
+    int64_t m = x_shape.dims[0], k = dpt_shape_count(&x_shape) / m;
+    tensor *x = noise(x_shape), *w = noise(transpose ? DPT_SHAPE(k, n) : DPT_SHAPE(n, k)), *b = noise(DPT_SHAPE(n));
+    tensor *dy = noise(DPT_SHAPE(m, n));
+    float *y = room_for(dy->shape), *dx = room_for(x_shape), *dw = room_for(w->shape);
+    naive_gemm(y, bytes_of(x), bytes_of(w), m, n, k, false, !transpose);
+    naive_gemm(dx, bytes_of(dy), bytes_of(w), m, k, n, false, transpose);
+    naive_gemm(dw, bytes_of(transpose ? x : dy), bytes_of(transpose ? dy : x), w->shape.dims[0], w->shape.dims[1], m,
+               true, false);
+    tensor *biased = product_of(dy->shape, y);
+    EACH (i, biased)
+        biased->at[i] += b->at[i % n];
+    dpt_attr order = DPT_INT("transpose", transpose);
+    expect_op(DPT_OP_FC, TENSORS(x, w), DPT_ATTRS(order), TENSORS(product_of(dy->shape, y)));
+    expect_op(DPT_OP_FC, TENSORS(x, w, b), DPT_ATTRS(order), TENSORS(biased));
+    expect_op(DPT_OP_FC, TENSORS(x, w, b), DPT_ATTRS(order, DPT_INT("relu", 1)), TENSORS(rectified(biased)));
+    expect_op(DPT_OP_FC_GRADIENT, TENSORS(x, w, dy), DPT_ATTRS(order),
+              TENSORS(product_of(w->shape, dw), channel_sums(dy), product_of(x_shape, dx)));
+    expect_op(DPT_OP_FC_GRADIENT, TENSORS(x, w, dy), DPT_ATTRS(order), TENSORS(NULL, NULL, product_of(x_shape, dx)));
+}
+
+/* Y's sizes are left to work out. Zero stands for 1 in the groups, strides and dilations. */
+static const naive_conv convolutions[] = {
+    /* First layers. */
+    {{3, 1, 28, 28}, {20, 1, 5, 5}},
+    {{2, 1, 13, 11}, {20, 1, 5, 5}, .pad = {2, 2, 2, 2}},
+    {{3, 20, 12, 12}, {50, 20, 5, 5}},
+    {{1, 20, 9, 7}, {50, 20, 5, 5}},
+    {{2, 3, 32, 32}, {16, 3, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{3, 3, 9, 17}, {16, 3, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{2, 3, 23, 30}, {64, 3, 7, 7}, .stride = {2, 2}, .pad = {3, 3, 3, 3}},
+    /* 3x3 with a stride of 1, in whole tiles and in broken ones. */
+    {{2, 16, 16, 16}, {16, 16, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{3, 16, 13, 9}, {32, 16, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{5, 64, 7, 7}, {64, 64, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{1, 128, 14, 14}, {80, 128, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{9, 16, 30, 29}, {16, 16, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{2, 48, 10, 5}, {16, 48, 3, 3}},
+    {{1, 32, 6, 11}, {48, 32, 3, 3}, .pad = {0, 2, 1, 0}},
+    {{2, 16, 1, 2}, {16, 16, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{2, 16, 4, 4}, {16, 16, 3, 3}, .pad = {3, 3, 3, 3}},
+    {{2, 24, 8, 8}, {20, 24, 3, 3}, .pad = {1, 1, 1, 1}},
+    /* The rest of a residual net. */
+    {{2, 16, 9, 8}, {32, 16, 3, 3}, .stride = {2, 2}, .pad = {1, 1, 1, 1}},
+    {{3, 64, 7, 5}, {32, 64, 1, 1}},
+    {{2, 32, 7, 8}, {64, 32, 1, 1}, .stride = {2, 2}},
+    /* Groups, dilation, and windows that are not square. */
+    {{2, 6, 7, 9}, {4, 3, 3, 2}, .groups = 2, {2, 1}, .pad = {1, 0, 2, 1}},
+    {{2, 32, 6, 6}, {64, 16, 3, 3}, .groups = 2, .pad = {1, 1, 1, 1}},
+    {{2, 32, 7, 7}, {32, 1, 3, 3}, .groups = 32, {2, 2}, .pad = {1, 1, 1, 1}},
+    {{2, 16, 11, 10}, {16, 16, 3, 3}, .dilation = {2, 3}, .pad = {2, 3, 2, 3}},
+    {{2, 5, 8, 9}, {7, 5, 1, 4}, .stride = {3, 2}},
+    {{4, 16, 5, 5}, {10, 16, 5, 5}},
+};
+
+static naive_conv completed(naive_conv c)
+{
+    c.groups += !c.groups;
+    c.y[0] = c.x[0];
+    c.y[1] = c.w[0];
+    for (int axis = 0; axis < 2; axis++) {
+        c.stride[axis] += !c.stride[axis];
+        c.dilation[axis] += !c.dilation[axis];
+        int64_t room = c.x[2 + axis] + c.pad[axis] + c.pad[2 + axis] - c.dilation[axis] * (c.w[2 + axis] - 1) - 1;
+        c.y[2 + axis] = room / c.stride[axis] + 1;
+    }
+    return c;
+}
+
+static dpt_shape shape_of(const int64_t dims[4])
+{
+    return DPT_SHAPE(dims[0], dims[1], dims[2], dims[3]);
+}
+
+/* A transposed convolution is the gradient of one that runs the other way. */
+static void test_conv(naive_conv c, bool transposed)
+{
+    tensor *x = noise(shape_of(c.x)), *w = noise(shape_of(c.w)), *dy = noise(shape_of(c.y));
+    tensor *b = noise(DPT_SHAPE(transposed ? c.x[1] : c.y[1]));
+    float *y = room_for(dy->shape), *dx = room_for(x->shape), *dw = room_for(w->shape), *db = room_for(b->shape);
+    naive_conv_y(&c, y, bytes_of(x), bytes_of(w), transposed ? NULL : bytes_of(b));
+    naive_conv_dx(&c, dx, bytes_of(w), bytes_of(dy));
+    naive_conv_dw(&c, dw, transposed ? NULL : db, bytes_of(x), bytes_of(dy));
+    tensor *want_y = product_of(dy->shape, y), *want_dx = product_of(x->shape, dx), *want_dw = product_of(w->shape, dw);
+    int64_t adj[2];
+    for (int axis = 0; axis < 2; axis++)
+        adj[axis] = (c.x[2 + axis] + c.pad[axis] + c.pad[2 + axis] - c.dilation[axis] * (c.w[2 + axis] - 1) - 1) %
+                    c.stride[axis];
+    dpt_attrs attrs = DPT_ATTRS(DPT_INTS("strides", c.stride, 2), DPT_INTS("dilations", c.dilation, 2),
+                                DPT_INTS("pads", c.pad, 4), DPT_INT("group", c.groups), DPT_INTS("adjs", adj, 2));
+    if (transposed) {
+        EACH (i, want_dx)
+            want_dx->at[i] += b->at[i / (c.x[2] * c.x[3]) % c.x[1]];
+        expect_op(DPT_OP_CONV_TRANSPOSE, TENSORS(dy, w, b), attrs, TENSORS(want_dx));
+        expect_op(DPT_OP_CONV_TRANSPOSE_GRADIENT, TENSORS(dy, w, x), attrs, TENSORS(want_dw, channel_sums(x), want_y));
+        return;
+    }
+    attrs.items[4] = DPT_INT("relu", 0);
+    expect_op(DPT_OP_CONV, TENSORS(x, w, b), attrs, TENSORS(want_y));
+    expect_op(DPT_OP_CONV_GRADIENT, TENSORS(x, w, dy), attrs, TENSORS(want_dw, product_of(b->shape, db), want_dx));
+    expect_op(DPT_OP_CONV_GRADIENT, TENSORS(x, w, dy), attrs, TENSORS(want_dw));
+    EACH (i, want_y)
+        want_y->at[i] -= b->at[i / (c.y[2] * c.y[3]) % c.y[1]];
+    attrs.items[4] = DPT_INT("relu", 1);
+    expect_op(DPT_OP_CONV, TENSORS(x, w), attrs, TENSORS(rectified(want_y)));
+}
+
+typedef struct {
+    int64_t x[4], kernel[2], stride[2], pad[4], y[2];
+    const char *mode; /* an attribute that is set to 1 */
+} pooling;
+
+static const pooling poolings[] = {
+    {{2, 32, 8, 8}, {2, 2}, {2, 2}, {0}, {4, 4}, "none"},
+    {{3, 20, 9, 7}, {2, 2}, {2, 2}, {0}, {4, 3}, "none"},
+    {{3, 48, 33, 31}, {3, 3}, {2, 2}, {1, 1, 1, 1}, {17, 16}, "none"},
+    {{2, 3, 7, 9}, {3, 2}, {1, 3}, {2, 0, 1, 1}, {8, 3}, "count_include_pad"},
+    {{2, 16, 8, 6}, {3, 3}, {2, 2}, {0}, {4, 3}, "caffe"},
+    {{2, 16, 6, 5}, {3, 3}, {2, 2}, {1, 1, 1, 1}, {4, 3}, "caffe"},
+    {{2, 32, 7, 5}, {7, 5}, {1, 1}, {0}, {1, 1}, "global_pooling"},
+};
+
+/* Lists the elements of X under output AT, and gives what an average divides by. */
+static double window_of(const pooling *p, int64_t at, int64_t *cells, int *out_count)
+{
+    int64_t plane = at / (p->y[0] * p->y[1]), top = at / p->y[1] % p->y[0] * p->stride[0] - p->pad[0];
+    int64_t left = at % p->y[1] * p->stride[1] - p->pad[1];
+    int padded = 0;
+    *out_count = 0;
+    for (int64_t row = top; row < top + p->kernel[0]; row++) {
+        for (int64_t column = left; column < left + p->kernel[1]; column++) {
+            padded += row < p->x[2] + p->pad[2] && column < p->x[3] + p->pad[3];
+            if (row >= 0 && row < p->x[2] && column >= 0 && column < p->x[3])
+                cells[(*out_count)++] = (plane * p->x[2] + row) * p->x[3] + column;
+        }
+    }
+    return dpt_equal(p->mode, "caffe") || dpt_equal(p->mode, "count_include_pad") ? padded : *out_count;
+}
+
+/* X has few distinct values, so that there are ties, which go to the first. */
+static void test_pool(const pooling *p)
+{
+    tensor *x = typed(DPT_FLOAT, labels(shape_of(p->x), 9)), *dy = noise(DPT_SHAPE(p->x[0], p->x[1], p->y[0], p->y[1]));
+    tensor *most = zeros(dy->shape), *mean = zeros(dy->shape), *d_most = zeros(x->shape), *d_mean = zeros(x->shape);
+    EACH (i, x)
+        x->at[i] -= 7;
+    EACH (i, dy) {
+        int64_t cells[64] = {0};
+        int count;
+        double divisor = window_of(p, i, cells, &count);
+        int64_t winner = cells[0];
+        for (int k = 0; k < count; k++) {
+            winner = x->at[cells[k]] > x->at[winner] ? cells[k] : winner;
+            mean->at[i] += x->at[cells[k]] / divisor;
+            d_mean->at[cells[k]] += dy->at[i] / divisor;
+        }
+        most->at[i] = x->at[winner];
+        d_most->at[winner] += dy->at[i];
+    }
+    dpt_attrs attrs = DPT_ATTRS(DPT_INTS("kernels", p->kernel, 2), DPT_INTS("strides", p->stride, 2),
+                                DPT_INTS("pads", p->pad, 4), DPT_INT(p->mode, 1));
+    expect_op(DPT_OP_MAX_POOL, TENSORS(x), attrs, TENSORS(most));
+    expect_op(DPT_OP_MAX_POOL_GRADIENT, TENSORS(x, most, dy), attrs, TENSORS(d_most));
+    expect_op(DPT_OP_AVERAGE_POOL, TENSORS(x), attrs, TENSORS(mean));
+    expect_op(DPT_OP_AVERAGE_POOL_GRADIENT, TENSORS(x, mean, dy), attrs, TENSORS(d_mean));
+}
+
+static void test_lrn(dpt_shape shape, int64_t size, double beta)
+{
+    const double alpha = 0.5, bias = 2;
+    tensor *x = noise(shape), *dy = noise(shape), *s = zeros(shape), *y = zeros(shape), *dx = zeros(shape);
+    int64_t pixels = shape.dims[2] * shape.dims[3];
+    EACH (i, x) {
+        int64_t channel = i / pixels % shape.dims[1];
+        int64_t first = i - pixels * (channel < size / 2 ? channel : size / 2);
+        int64_t last = i + pixels * (int64_t)fmin((double)(shape.dims[1] - 1 - channel), floor((double)size / 2));
+        s->at[i] = bias;
+        for (int64_t k = first; k <= last; k += pixels)
+            s->at[i] += alpha / (double)size * x->at[k] * x->at[k];
+        y->at[i] = x->at[i] * pow(s->at[i], -beta);
+        dx->at[i] += dy->at[i] * pow(s->at[i], -beta);
+        for (int64_t k = first; k <= last; k += pixels)
+            dx->at[k] -= dy->at[i] * x->at[i] * beta * pow(s->at[i], -beta - 1) * 2 * alpha / (double)size * x->at[k];
+    }
+    dpt_attrs attrs = DPT_ATTRS(DPT_INT("size", size), DPT_NUMBER("alpha", alpha), DPT_NUMBER("beta", beta),
+                                DPT_NUMBER("bias", bias));
+    expect_op(DPT_OP_LRN, TENSORS(x), attrs, TENSORS(y, s));
+    expect_op(DPT_OP_LRN_GRADIENT, TENSORS(x, y, dy), attrs, TENSORS(dx));
+}
+
+static void test_dropout(void)
+{
+    tensor *x = noise(DPT_SHAPE(3, 32, 21, 19)), *y = zeros(x->shape);
+    dpt_attr ratio = DPT_NUMBER("ratio", 0.25);
+    tensor *mask = run_op(DPT_OP_DROPOUT, TENSORS(x), DPT_ATTRS(ratio), 2).items[1];
+    double kept = 0;
+    EACH (i, x) {
+        y->at[i] = mask->at[i] * x->at[i] / 0.75;
+        kept += mask->at[i] / (double)x->count;
+    }
+    CHECK(fabs(kept - 0.75) < 0.01);
+    expect_op(DPT_OP_DROPOUT, TENSORS(x), DPT_ATTRS(ratio), TENSORS(y));
+    expect_op(DPT_OP_DROPOUT_GRADIENT, TENSORS(x, mask), DPT_ATTRS(ratio), TENSORS(y));
+    expect_op(DPT_OP_DROPOUT, TENSORS(x), DPT_ATTRS(ratio, DPT_INT("is_test", 1)), TENSORS(x));
+    expect_op(DPT_OP_DROPOUT_GRADIENT, TENSORS(x), DPT_ATTRS(ratio, DPT_INT("is_test", 1)), TENSORS(x));
+}
+
+int main(int argc, char **argv)
+{
+    rig_begin(argc, argv);
+    test_fc(DPT_SHAPE(1, 1), 1, false);
+    test_fc(DPT_SHAPE(7, 13), 5, false);
+    test_fc(DPT_SHAPE(7, 13), 17, true);
+    test_fc(DPT_SHAPE(33, 500), 10, false);
+    test_fc(DPT_SHAPE(13, 50, 4, 4), 131, false);
+    test_fc(DPT_SHAPE(5, 32, 3, 3), 67, true);
+    test_fc(DPT_SHAPE(1100, 19), 33, false);
+    for (size_t i = 0; i < DPT_COUNT(convolutions); i++) {
+        test_conv(completed(convolutions[i]), false);
+        if (convolutions[i].stride[0] || i % 4 == 0)
+            test_conv(completed(convolutions[i]), true);
+    }
+    for (size_t i = 0; i < DPT_COUNT(poolings); i++)
+        test_pool(&poolings[i]);
+    test_lrn(DPT_SHAPE(3, 32, 19, 21), 5, 0.75);
+    test_lrn(DPT_SHAPE(2, 3, 2, 5), 7, 0.5);
+    test_dropout();
+    rig_check_rows(DPT_OP_UNKNOWN + 1, DPT_OP_SPATIAL_BN);
+    return rig_end();
+}
