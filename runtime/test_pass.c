@@ -29,7 +29,8 @@ static dpt_status run_share(void *context, int index)
     for (int64_t b = 0; !status && b < range.batches; b++) {
         const void *const *inputs;
         dpt_run_info info = {dpt_session_seed(s), job->first / rows + replica + b * s->replicas};
-        status = dpt_stream_next(stream, &inputs);
+        status = dpt_world_check(s->shard.world); /* a long pass should not outlast a lost shard */
+        status = status ? status : dpt_stream_next(stream, &inputs);
         status = status ? status : dpt_routine_start(routine, &info, inputs, true, NULL);
         status = status ? status : dpt_routine_finish(routine, scalars);
         for (size_t i = 0; i < routine->program->n_outputs; i++)

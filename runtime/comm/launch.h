@@ -6,7 +6,7 @@
 #include "runtime/comm/world.h"
 
 /* A signal that comes again within this time is the same request: timeout(1) signals its child, then the group. */
-#define DPT_SIGNAL_ECHO_SECONDS 0.03
+#define DPT_SIGNAL_ECHO_SECONDS 0.1
 
 /* What each shard runs, in its own process. OPTIONS has its id and the rendezvous. Gives the exit code. */
 typedef int dpt_shard_main(void *context, const dpt_world_options *options);
