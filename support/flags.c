@@ -41,7 +41,7 @@ static void print_help(const dpt_command *command)
 {
     printf("Usage: %s %s\n\n%s\n", command->name, command->usage, command->about);
     for (size_t t = 0; t < DPT_COUNT(command->tables); t++)
-        for (size_t i = 0; i < command->tables[t].count; i++)
+        for (size_t i = 0; i < command->tables[t].count && !command->tables[t].is_unlisted; i++)
             print_flag(&command->tables[t].items[i]);
     print_flag(&(dpt_flag){.help = "Other"});
     print_flag(&(dpt_flag){.names = "--help", .help = "print this help"});

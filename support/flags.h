@@ -24,6 +24,7 @@ typedef struct dpt_flag {
 typedef struct dpt_flags {
     const dpt_flag *items;
     size_t count;
+    bool is_unlisted; /* --help leaves them to another command's */
 } dpt_flags;
 
 typedef struct dpt_command {

@@ -77,15 +77,10 @@ dpt_status dpt_compile_flags_protect(const dpt_compile_command *command, const c
     return DPT_OK;
 }
 
-static dpt_status check(dpt_compile_command *command, dpt_strings operands)
+dpt_status dpt_compile_flags_finish(dpt_arena *arena, dpt_compile_command *command)
 {
     dpt_options *o = &command->options;
-    if (operands.count != 1)
-        return dpt_usage_error("expected one net, found %zu; see dpt-compile --help", operands.count);
-    o->net = operands.items[0];
-    if (!command->output && !dpt_equal(o->emit, "text"))
-        return dpt_usage_error("expected -o PLAN, or --emit text to print the plan");
-    command->output = command->output ? command->output : "-";
+    DPT_TRY(parse_lists(arena, command->inputs, command->stepvalues, o));
     const char *sources[] = {o->net, o->init, o->weights, o->solver, o->test_net};
     for (size_t i = 0; i < DPT_COUNT(sources); i++)
         DPT_TRY(dpt_compile_flags_protect(command, sources[i]));
@@ -97,15 +92,12 @@ static dpt_status check(dpt_compile_command *command, dpt_strings operands)
     return DPT_OK;
 }
 
-dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *const *words,
-                                   dpt_compile_command *out_command)
+dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
 {
     *out_command = (dpt_compile_command){dpt_options_default()};
     dpt_options *o = &out_command->options;
-    dpt_strings inputs = {0}, stepvalues = {0}, operands = {0};
     const dpt_flag flags[] = {
         {.help = "Plan"},
-        {"-o", "PLAN", "where to write the plan", .text = &out_command->output},
         {"--devices --num-gpus", "N", "devices in each shard (default 1)", .integer = &o->devices, .at_least = 1},
         {"--shards --num-shards", "M", "processes, usually one a machine (default 1)", .integer = &o->shards,
          .at_least = 1},
@@ -119,7 +111,8 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
 
         {.help = "Net"},
         {"--init", "FILE", "the Caffe2 init net (default: the one beside NET)", .text = &o->init},
-        {"--input", "NAME=8x3x32x32[:int32]", "the shape and type of an input, batch first", .list = &inputs},
+        {"--input", "NAME=8x3x32x32[:int32]", "the shape and type of an input, batch first",
+         .list = &out_command->inputs},
         {"--output", "BLOB", "also keep this blob, to log or to fetch", .list = &o->outputs},
 
         {.help = "Data"},
@@ -151,7 +144,8 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         {"--gamma", "X", "of the policy", .number = &o->gamma, .at_least = INT32_MIN},
         {"--power", "X", "of the policy", .number = &o->power, .at_least = INT32_MIN},
         {"--stepsize", "N", "of the policy", .integer = &o->stepsize, .at_least = 1},
-        {"--stepvalue", "N", "an update at which multistep steps; give one flag for each", .list = &stepvalues},
+        {"--stepvalue", "N", "an update at which multistep steps; give one flag for each",
+         .list = &out_command->stepvalues},
         {"--max-iter", "N", "the updates in a run, and the end of poly and cosine", .integer = &o->max_iter,
          .at_least = 1},
         {"--warmup", "N", "updates of linear warm-up", .integer = &o->warmup},
@@ -160,7 +154,6 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         {"--weights", "FILE", "start from a caffemodel, an init net, safetensors or a checkpoint", .text = &o->weights},
         {"--num-labels", "N", "give the net a fresh last layer, with N outputs", .integer = &o->num_labels,
          .at_least = 1},
-        {"--save-net", "FILE", "write the net as --num-labels changed it, in its own format", .text = &o->save_net},
         {"--freeze", "GLOB", "leave these weights alone, by blob or Caffe layer name", .list = &o->freeze},
         {"--freeze-bn", NULL, "BatchNorm uses its stored statistics, and keeps them", .on = &o->freeze_bn},
         {"--lr-mult", "GLOB=X", "multiply the rate of these weights", .list = &o->lr_mults},
@@ -169,8 +162,20 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         {"--bucket-size", "MB", "reduce gradients once this much is ready (default 25)", .number = &o->bucket_size_mb},
         {"--no-overlap", NULL, "reduce only after the backward pass", .on = &o->no_overlap},
         {"-O0", NULL, "no optional passes", .on = &o->no_optimize},
+    };
+    return (dpt_flags){dpt_arena_copy(arena, flags, sizeof flags), DPT_COUNT(flags)};
+}
 
+dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *const *words,
+                                   dpt_compile_command *out_command)
+{
+    dpt_flags shaping = dpt_compile_flags(arena, out_command);
+    dpt_options *o = &out_command->options;
+    dpt_strings operands = {0};
+    const dpt_flag flags[] = {
         {.help = "Output"},
+        {"-o", "PLAN", "where to write the plan", .text = &out_command->output},
+        {"--save-net", "FILE", "write the net as --num-labels changed it, in its own format", .text = &o->save_net},
         {"--emit", "plan|text", "dpt's plan (default), or its listing", .text = &o->emit},
         {"--stop-after", "PASS", "end the compile early, to look at it with --emit text", .text = &o->stop_after},
         {"--print-after-all", NULL, "list the plan on stderr after each pass", .on = &out_command->print_after_all},
@@ -182,11 +187,16 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         "PlanDef, a Caffe net or a Caffe solver, binary or text.",
         "  dpt-compile net.pb -o plan.pb --devices 4 --shards 2\n"
         "  dpt-compile deploy.prototxt --weights old.caffemodel --num-labels 10 --train-data train_lmdb -o plan.pb",
-        {{flags, DPT_COUNT(flags)}},
+        {shaping, {flags, DPT_COUNT(flags)}},
     };
     DPT_TRY(dpt_flags_parse(arena, &command, count, words, &operands, &out_command->done));
     if (out_command->done)
         return DPT_OK;
-    DPT_TRY(parse_lists(arena, inputs, stepvalues, o));
-    return check(out_command, operands);
+    if (operands.count != 1)
+        return dpt_usage_error("expected one net, found %zu; see dpt-compile --help", operands.count);
+    o->net = operands.items[0];
+    if (!out_command->output && !dpt_equal(o->emit, "text"))
+        return dpt_usage_error("expected -o PLAN, or --emit text to print the plan");
+    out_command->output = out_command->output ? out_command->output : "-";
+    return dpt_compile_flags_finish(arena, out_command);
 }
