@@ -1,4 +1,5 @@
 #include "support/flags.h"
+#include "tools/report/cost.h"
 #include "tools/report/report.h"
 
 #include <inttypes.h>
@@ -141,6 +142,26 @@ static void print_reduces(FILE *stream, const Dpt__Plan *plan)
         fprintf(stream, ", %" PRId64 " of them in mid-step", early);
 }
 
+static void print_costs(FILE *stream, const Dpt__Plan *plan)
+{
+    dpt_arena arena = {0};
+    dpt_replica step = dpt_replica_make(&arena, plan, plan->step);
+    dpt_memory memory = dpt_cost_memory(&arena, &step);
+    double flops = dpt_cost_step_flops(&step);
+    if (step.has_shapes && flops > 0) {
+        heading(stream, "work");
+        fprintf(stream, "%s a device for each batch", dpt_flops_text(flops).text);
+    }
+    if (step.has_shapes) {
+        heading(stream, "memory");
+        fprintf(stream, "about %s a device", dpt_bytes_text(memory.device_bytes).text);
+        if (plan->devices > 1)
+            fprintf(stream, "; %s a shard on CPUs, which share the weights",
+                    dpt_bytes_text(memory.cpu_shard_bytes).text);
+    }
+    dpt_arena_free(&arena);
+}
+
 static void print_tests(FILE *stream, const Dpt__Plan *plan)
 {
     int64_t interval = plan->schedule->test_interval;
@@ -192,6 +213,7 @@ void dpt_report_summary(FILE *stream, const Dpt__Plan *plan)
     if (plan->accumulate > 1)
         fprintf(stream, "; %u batches to an update", plan->accumulate);
     print_reduces(stream, plan);
+    print_costs(stream, plan);
     print_tests(stream, plan);
     print_lines(stream, "note", plan->notes, plan->n_notes);
     print_lines(stream, "differs", plan->differences, plan->n_differences);

@@ -1,0 +1,50 @@
+#include "tools/report/cost.h"
+
+#include <stdio.h>
+
+static double elements(const Dpt__Value *value)
+{
+    dpt_shape shape = dpt_plan_shape(value->shape);
+    return (double)dpt_shape_count(&shape);
+}
+
+static bool has_axes(const Dpt__Value *value)
+{
+    return value && value->shape && value->shape->n_dims;
+}
+
+/* A gradient op reads (X, W, dY), and does the forward op's work once for dW and once for dX. */
+double dpt_cost_flops(const dpt_replica *replica, const dpt_replica_op *op)
+{
+    dpt_op_kind forward = op->info->forward, kind = forward ? forward : (dpt_op_kind)(op->info - dpt_ops);
+    const Dpt__Value *x = dpt_replica_input(replica, &op->op, 0), *w = dpt_replica_input(replica, &op->op, 1);
+    const Dpt__Value *y = forward ? dpt_replica_input(replica, &op->op, 2) : dpt_replica_output(replica, &op->op, 0);
+    if (!has_axes(x) || !has_axes(w) || !has_axes(y))
+        return 0;
+    int passes = forward ? !!dpt_replica_output(replica, &op->op, 0) + !!dpt_replica_output(replica, &op->op, 2) : 1;
+    double filter = elements(w) / (double)w->shape->dims[0];
+    double products = kind == DPT_OP_CONV             ? elements(y) * filter
+                      : kind == DPT_OP_CONV_TRANSPOSE ? elements(x) * filter
+                      : kind == DPT_OP_FC             ? elements(x) * (double)y->shape->dims[y->shape->n_dims - 1]
+                                                      : 0;
+    return 2 * passes * products;
+}
+
+double dpt_cost_step_flops(const dpt_replica *step)
+{
+    double flops = 0;
+    DPT_FOR (op, step->ops)
+        flops += dpt_cost_flops(step, &op);
+    return flops;
+}
+
+dpt_text dpt_flops_text(double flops)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
+    size_t unit = 0;
+    for (; flops >= 1000 && unit + 1 < DPT_COUNT(prefixes); unit++)
+        flops /= 1000;
+    dpt_text out;
+    snprintf(out.text, sizeof out.text, "%.*f %sFLOP", unit ? 1 + (flops < 10) : 0, flops, prefixes[unit]);
+    return out;
+}

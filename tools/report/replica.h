@@ -1,0 +1,34 @@
+/* One program of a plan, as its first device runs it. The replicas are identical, so this stands for them all. */
+#ifndef DPT_TOOLS_REPORT_REPLICA_H
+#define DPT_TOOLS_REPORT_REPLICA_H
+
+#include "compiler/ops.h"
+#include "formats/plan.h"
+
+typedef struct dpt_replica_op {
+    Dpt__Op op; /* a collective keeps only the first device's operands */
+    const dpt_op_info *info;
+    bool is_collective;
+} dpt_replica_op;
+
+typedef struct dpt_replica {
+    const Dpt__Plan *plan;
+    const Dpt__Program *program;
+    DPT_VEC(dpt_replica_op) ops;
+    int32_t *writers, *first_readers; /* by value index: an index into `ops`, or -1 */
+    bool has_shapes;                  /* for every value */
+} dpt_replica;
+
+dpt_replica dpt_replica_make(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *program);
+/* NULL for an operand that is absent. */
+const Dpt__Value *dpt_replica_input(const dpt_replica *replica, const Dpt__Op *op, size_t index);
+const Dpt__Value *dpt_replica_output(const dpt_replica *replica, const Dpt__Op *op, size_t index);
+/* The op before AT that writes input INDEX of the op at AT; or -1. Following these always comes to an end. */
+int32_t dpt_replica_source(const dpt_replica *replica, size_t at, size_t index);
+double dpt_replica_input_bytes(const dpt_replica *replica, const Dpt__Op *op);
+
+/* "forward", "gradient", "update" or "collective". */
+const char *dpt_role_name(const dpt_replica_op *op);
+const char *dpt_placement_name(Dpt__Placement placement);
+
+#endif
