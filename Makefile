@@ -45,7 +45,7 @@ PROGRAMS := $(addprefix $(BUILD)/bin/dpt-,compile data inspect run)
 all: $(PROGRAMS)
 
 $(BUILD)/bin/dpt-compile: $(call objects,tools/compile) $(call layers,report compiler)
-$(BUILD)/bin/dpt-inspect: $(call objects,tools/inspect) $(call layers,report compiler)
+$(BUILD)/bin/dpt-inspect: $(call objects,tools/inspect) $(BUILD)/obj/tools/compile/flags.o $(call layers,report compiler)
 $(BUILD)/bin/dpt-data: $(call objects,tools/data) $(call layers)
 $(BUILD)/bin/dpt-run: $(call objects,tools/run) $(call layers,runtime)
 $(BUILD)/bin/dpt-data: LIBS := -fopenmp

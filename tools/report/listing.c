@@ -45,6 +45,12 @@ static void print_attr(FILE *stream, const Dpt__Attr *attr)
     fprintf(stream, "%s%s", attr->n_ints + attr->n_floats > LONGEST_LIST ? ",..." : "", is_list ? "]" : "");
 }
 
+void dpt_report_attrs(FILE *stream, const Dpt__Op *op)
+{
+    for (size_t i = 0; i < op->n_attrs; i++)
+        print_attr(stream, op->attrs[i]);
+}
+
 static void print_results(FILE *stream, const Dpt__Program *program, const Dpt__Op *op)
 {
     static const char *const roles[] = {"forward", "gradient", "update"};
@@ -93,8 +99,7 @@ static void print_program(FILE *stream, const Dpt__Program *program, const char 
         dpt_report_print(stream, " = %s(", op->type);
         print_values(stream, program, op->inputs, op->n_inputs, one_device);
         fputs(")", stream);
-        for (size_t a = 0; a < op->n_attrs; a++)
-            print_attr(stream, op->attrs[a]);
+        dpt_report_attrs(stream, op);
         print_results(stream, program, op);
         fputs("\n", stream);
     }

@@ -8,6 +8,8 @@
 void dpt_report_summary(FILE *stream, const Dpt__Plan *plan);
 /* Every op of every program but the reference. With ONE_DEVICE, only the first device's. */
 void dpt_report_listing(FILE *stream, const Dpt__Plan *plan, bool one_device);
+/* Each as " NAME=VALUE". */
+void dpt_report_attrs(FILE *stream, const Dpt__Op *op);
 
 /* Prints like fprintf, made printable. */
 DPT_PRINTF(2) void dpt_report_print(FILE *stream, const char *format, ...);

@@ -1,0 +1,232 @@
+/* One replica as DOT: the forward pass runs down the left, the backward pass up beside it, and reduces and updates
+ * leave that to the right. To stay readable it draws no weights, no edge from an activation to its gradient op, and
+ * only the last edge into a bucket, whose other writers name it instead. Update ops of one type and bucket share a box.
+ */
+#include "tools/inspect/inspect.h"
+
+#include <stdlib.h>
+
+enum { LONGEST_LABEL = 40 };
+
+typedef struct {
+    size_t first_op, op_count;
+    int32_t trigger; /* for a box of the update: the last op of the batch that it reads, or -1 */
+} box;
+
+typedef struct {
+    dpt_arena *arena;
+    const dpt_replica *replica;
+    FILE *out;
+    size_t *box_of; /* by op */
+    DPT_VEC(box) boxes;
+    dpt_map edges;
+} sketch;
+
+static const dpt_replica_op *op_of(const sketch *s, size_t at)
+{
+    return &s->replica->ops.items[at];
+}
+
+static Dpt__Role role_of(const sketch *s, size_t at)
+{
+    return op_of(s, at)->op.role;
+}
+
+static void gather_boxes(sketch *s)
+{
+    dpt_map shared = {0};
+    size_t *bucket_of = DPT_NEW(s->arena, size_t, s->replica->ops.count); /* one more than the last that it follows */
+    DPT_FOR (op, s->replica->ops) {
+        size_t *bucket = &bucket_of[op_at];
+        for (size_t i = 0; i < op.op.n_inputs; i++) {
+            int32_t source = dpt_replica_source(s->replica, op_at, i);
+            if (source >= 0 && bucket_of[source] > *bucket)
+                *bucket = bucket_of[source];
+        }
+        bool is_update = op.op.role == DPT__ROLE__UPDATE;
+        *bucket = !is_update ? 0 : op.is_collective ? op_at + 1 : *bucket;
+        const char *key = is_update ? dpt_arena_format(s->arena, "%zu %s", *bucket, op.op.type) : NULL;
+        const size_t *earlier = key ? dpt_map_get(&shared, key) : NULL;
+        s->box_of[op_at] = earlier ? *earlier : s->boxes.count;
+        if (!earlier)
+            DPT_PUSH(s->arena, s->boxes, (box){op_at, .trigger = -1});
+        if (key)
+            dpt_map_set(s->arena, &shared, key, &s->box_of[op_at]);
+        s->boxes.items[s->box_of[op_at]].op_count++;
+    }
+}
+
+/* Within a quoted label, where Graphviz would read escapes and entities. */
+static void print_text(const sketch *s, const char *text)
+{
+    char *safe = dpt_printable(text);
+    size_t characters = 0;
+    for (const char *at = safe; *at; at++) {
+        if ((*at & 0xc0) != 0x80 && ++characters > LONGEST_LABEL) {
+            fputs("...", s->out);
+            break;
+        }
+        if (strchr("&<>", *at))
+            fprintf(s->out, "&#%d;", *at);
+        else
+            fprintf(s->out, "%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
+    }
+    free(safe);
+}
+
+/* The bucket that the op's results go to, if any. */
+static const char *destination(const sketch *s, const Dpt__Op *op)
+{
+    for (size_t i = 0; i < op->n_outputs; i++) {
+        int32_t reader = op->outputs[i] < 0 ? -1 : s->replica->first_readers[op->outputs[i]];
+        if (reader >= 0 && op_of(s, (size_t)reader)->is_collective && role_of(s, (size_t)reader) == DPT__ROLE__UPDATE &&
+            !dpt_equal(op_of(s, (size_t)reader)->op.layer, op->layer))
+            return op_of(s, (size_t)reader)->op.layer;
+    }
+    return NULL;
+}
+
+static void print_box(const sketch *s, size_t index)
+{
+    static const char *const colours[] = {"fillcolor=\"#dbeafe\" color=\"#3b82c4\"",
+                                          "fillcolor=\"#fdebc8\" color=\"#c98a1b\"",
+                                          "fillcolor=\"#d5f2dc\" color=\"#3a9a5b\""};
+    const box *b = &s->boxes.items[index];
+    const dpt_replica_op *op = op_of(s, b->first_op);
+    const char *bucket = op->op.role == DPT__ROLE__UPDATE ? NULL : destination(s, &op->op);
+    fprintf(s->out, "    n%zu [id=n%zu class=%s %s label=\"", index, index, dpt_role_name(op),
+            op->is_collective ? "fillcolor=\"#c81e5b\" color=\"#7d1038\" fontcolor=white penwidth=2 "
+                                "fontname=\"Helvetica-Bold\""
+                              : colours[op->op.role]);
+    print_text(s, op->op.type);
+    if (dpt_plan_int(&op->op, "relu", 0))
+        fputs(" + Relu", s->out);
+    double bytes = op->is_collective ? dpt_replica_input_bytes(s->replica, &op->op) : 0;
+    if (bytes > 0)
+        fprintf(s->out, " %s", dpt_bytes_text(bytes).text);
+    if (bucket) {
+        fputs(" → ", s->out);
+        print_text(s, bucket);
+    }
+    fputs("\\n", s->out);
+    if (b->op_count > 1)
+        fprintf(s->out, "%zu ops", b->op_count);
+    else
+        print_text(s, op->op.layer);
+    fputs("\"]\n", s->out);
+}
+
+static void print_boxes(const sketch *s, Dpt__Role role)
+{
+    DPT_FOR (b, s->boxes)
+        if (role_of(s, b.first_op) == role)
+            print_box(s, b_at);
+}
+
+static void print_inputs(const sketch *s)
+{
+    const Dpt__Program *program = s->replica->program;
+    for (size_t i = 0; i < program->n_values; i++) {
+        const Dpt__Value *value = program->values[i];
+        if (value->input < 0 || value->device > 0)
+            continue;
+        dpt_shape shape = dpt_plan_shape(value->shape);
+        fprintf(s->out, "    v%zu [id=v%zu class=input fillcolor=\"#eceff3\" color=\"#7b8794\" label=\"", i, i);
+        print_text(s, value->name);
+        fprintf(s->out, "\\n%s\"]\n", dpt_shape_text(&shape).text);
+    }
+}
+
+/* FROM is a node's name. An edge out of the backward pass or the update is laid out reversed, so that it points up. */
+static void print_edge(sketch *s, const char *from, size_t to, bool rises, bool is_collective)
+{
+    const char *key = dpt_arena_format(s->arena, "%s_n%zu", from, to);
+    if (dpt_map_get(&s->edges, key))
+        return;
+    dpt_map_set(s->arena, &s->edges, key, s);
+    if (rises)
+        fprintf(s->out, "  n%zu -> %s [dir=back ", to, from);
+    else
+        fprintf(s->out, "  %s -> n%zu [", from, to);
+    fprintf(s->out, "id=%s%s]\n", key, is_collective ? " color=\"#c81e5b\" penwidth=2" : "");
+}
+
+static void join(sketch *s, size_t from, size_t to)
+{
+    if (s->box_of[from] != s->box_of[to])
+        print_edge(s, dpt_arena_format(s->arena, "n%zu", s->box_of[from]), s->box_of[to],
+                   role_of(s, from) != DPT__ROLE__FORWARD,
+                   op_of(s, from)->is_collective || op_of(s, to)->is_collective);
+}
+
+/* Of two ops that an update waits for, a gradient op says more than a forward one, and a later more than an earlier. */
+static int32_t better_trigger(const sketch *s, int32_t a, int32_t b)
+{
+    if (a < 0 || role_of(s, (size_t)a) == role_of(s, (size_t)b))
+        return a > b ? a : b;
+    return role_of(s, (size_t)a) == DPT__ROLE__GRADIENT ? a : b;
+}
+
+static void print_edges_into(sketch *s, size_t at)
+{
+    const Dpt__Op *op = &op_of(s, at)->op;
+    box *b = &s->boxes.items[s->box_of[at]];
+    int32_t last_forward = -1;
+    bool starts_backward = op->role == DPT__ROLE__GRADIENT;
+    for (size_t i = 0; i < op->n_inputs; i++) {
+        const Dpt__Value *value = dpt_replica_input(s->replica, op, i);
+        int32_t source = dpt_replica_source(s->replica, at, i);
+        if (value && value->input >= 0 && op->role == DPT__ROLE__FORWARD)
+            print_edge(s, dpt_arena_format(s->arena, "v%d", op->inputs[i]), s->box_of[at], false, false);
+        if (!value || source < 0)
+            continue;
+        if (role_of(s, (size_t)source) >= op->role) {
+            starts_backward &=
+                value->placement == DPT__PLACEMENT__REPLICATED && !op_of(s, (size_t)source)->is_collective;
+            join(s, (size_t)source, at);
+        } else if (op->role == DPT__ROLE__UPDATE) {
+            b->trigger = better_trigger(s, b->trigger, source);
+        } else if (source > last_forward) {
+            last_forward = source;
+        }
+    }
+    if (starts_backward && last_forward >= 0)
+        join(s, (size_t)last_forward, at);
+}
+
+static void print_graph(sketch *s)
+{
+    fputs("digraph step {\n"
+          "  graph [fontname=\"Helvetica-Bold\" fontsize=12 fontcolor=\"#52606d\" color=\"#d9dee4\" style=rounded\n"
+          "         nodesep=0.2 ranksep=0.22 newrank=true nslimit=4 tooltip=\" \"]\n"
+          "  node [shape=box style=\"filled,rounded\" fontname=Helvetica fontsize=11 height=0.3 margin=\"0.1,0.04\"]\n"
+          "  edge [color=\"#7b8794\" arrowsize=0.6]\n"
+          "  subgraph cluster_forward {\n    label=forward\n",
+          s->out);
+    print_inputs(s);
+    print_boxes(s, DPT__ROLE__FORWARD);
+    fputs("  }\n  subgraph cluster_backward {\n    label=backward\n", s->out);
+    print_boxes(s, DPT__ROLE__GRADIENT);
+    fputs("  }\n  subgraph update {\n", s->out);
+    print_boxes(s, DPT__ROLE__UPDATE);
+    fputs("  }\n", s->out);
+    for (size_t at = 0; at < s->replica->ops.count; at++)
+        print_edges_into(s, at);
+    DPT_FOR (b, s->boxes)
+        if (b.trigger >= 0)
+            join(s, (size_t)b.trigger, b.first_op);
+    fputs("}\n", s->out);
+}
+
+dpt_drawing dpt_draw(dpt_arena *arena, const dpt_replica *replica)
+{
+    char *text = NULL;
+    size_t size = 0;
+    sketch s = {arena, replica, open_memstream(&text, &size), DPT_NEW(arena, size_t, replica->ops.count)};
+    gather_boxes(&s);
+    print_graph(&s);
+    fclose(s.out);
+    dpt_drawing drawing = {s.box_of, s.boxes.count, dpt_arena_copy(arena, text, size + 1)};
+    free(text);
+    return drawing;
+}
