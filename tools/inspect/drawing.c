@@ -17,7 +17,9 @@ typedef struct {
     dpt_arena *arena;
     const dpt_replica *replica;
     FILE *out;
-    size_t *box_of; /* by op */
+    size_t *box_of;    /* by op */
+    size_t *bucket_of; /* by op: one more than the index of the last bucket that it follows, or 0 */
+    size_t last_bucket;
     DPT_VEC(box) boxes;
     dpt_map edges;
 } sketch;
@@ -27,25 +29,27 @@ static const dpt_replica_op *op_of(const sketch *s, size_t at)
     return &s->replica->ops.items[at];
 }
 
+/* Where it is drawn. The stop flag, and what only adds up reduced losses for the log, go with the update. */
 static Dpt__Role role_of(const sketch *s, size_t at)
 {
-    return op_of(s, at)->op.role;
+    const dpt_replica_op *op = op_of(s, at);
+    return s->bucket_of[at] || op->info == &dpt_ops[DPT_OP_STOP_REQUEST] ? DPT__ROLE__UPDATE : op->op.role;
 }
 
 static void gather_boxes(sketch *s)
 {
     dpt_map shared = {0};
-    size_t *bucket_of = DPT_NEW(s->arena, size_t, s->replica->ops.count); /* one more than the last that it follows */
     DPT_FOR (op, s->replica->ops) {
-        size_t *bucket = &bucket_of[op_at];
+        size_t *bucket = &s->bucket_of[op_at];
         for (size_t i = 0; i < op.op.n_inputs; i++) {
             int32_t source = dpt_replica_source(s->replica, op_at, i);
-            if (source >= 0 && bucket_of[source] > *bucket)
-                *bucket = bucket_of[source];
+            if (source >= 0 && s->bucket_of[source] > *bucket)
+                *bucket = s->bucket_of[source];
         }
-        bool is_update = op.op.role == DPT__ROLE__UPDATE;
-        *bucket = !is_update ? 0 : op.is_collective ? op_at + 1 : *bucket;
-        const char *key = is_update ? dpt_arena_format(s->arena, "%zu %s", *bucket, op.op.type) : NULL;
+        if (op.is_collective && op.op.role == DPT__ROLE__UPDATE)
+            s->last_bucket = *bucket = op_at + 1;
+        const char *key =
+            op.op.role == DPT__ROLE__UPDATE ? dpt_arena_format(s->arena, "%zu %s", *bucket, op.op.type) : NULL;
         const size_t *earlier = key ? dpt_map_get(&shared, key) : NULL;
         s->box_of[op_at] = earlier ? *earlier : s->boxes.count;
         if (!earlier)
@@ -93,7 +97,7 @@ static void print_box(const sketch *s, size_t index)
                                           "fillcolor=\"#d5f2dc\" color=\"#3a9a5b\""};
     const box *b = &s->boxes.items[index];
     const dpt_replica_op *op = op_of(s, b->first_op);
-    const char *bucket = op->op.role == DPT__ROLE__UPDATE ? NULL : destination(s, &op->op);
+    const char *bucket = role_of(s, b->first_op) == DPT__ROLE__UPDATE ? NULL : destination(s, &op->op);
     fprintf(s->out, "    n%zu [id=n%zu class=%s %s label=\"", index, index, dpt_role_name(op),
             op->is_collective ? "fillcolor=\"#c81e5b\" color=\"#7d1038\" fontcolor=white penwidth=2 "
                                 "fontname=\"Helvetica-Bold\""
@@ -148,7 +152,7 @@ static void print_edge(sketch *s, const char *from, size_t to, bool rises, bool 
         fprintf(s->out, "  n%zu -> %s [dir=back ", to, from);
     else
         fprintf(s->out, "  %s -> n%zu [", from, to);
-    fprintf(s->out, "id=%s%s]\n", key, is_collective ? " color=\"#c81e5b\" penwidth=2" : "");
+    fprintf(s->out, "id=%s%s]\n", key, is_collective ? " color=\"#c81e5b\" penwidth=2 weight=4" : "");
 }
 
 static void join(sketch *s, size_t from, size_t to)
@@ -167,6 +171,13 @@ static int32_t better_trigger(const sketch *s, int32_t a, int32_t b)
     return role_of(s, (size_t)a) == DPT__ROLE__GRADIENT ? a : b;
 }
 
+/* The learning rate goes to the updates of every bucket, and is drawn to the last. */
+static bool is_repeat(const sketch *s, size_t from, size_t to)
+{
+    return role_of(s, from) == DPT__ROLE__UPDATE && !s->bucket_of[from] && s->bucket_of[to] &&
+           s->bucket_of[to] != s->last_bucket && !op_of(s, to)->is_collective;
+}
+
 static void print_edges_into(sketch *s, size_t at)
 {
     const Dpt__Op *op = &op_of(s, at)->op;
@@ -178,13 +189,13 @@ static void print_edges_into(sketch *s, size_t at)
         int32_t source = dpt_replica_source(s->replica, at, i);
         if (value && value->input >= 0 && op->role == DPT__ROLE__FORWARD)
             print_edge(s, dpt_arena_format(s->arena, "v%d", op->inputs[i]), s->box_of[at], false, false);
-        if (!value || source < 0)
+        if (!value || source < 0 || is_repeat(s, (size_t)source, at))
             continue;
-        if (role_of(s, (size_t)source) >= op->role) {
+        if (role_of(s, (size_t)source) >= role_of(s, at)) {
             starts_backward &=
                 value->placement == DPT__PLACEMENT__REPLICATED && !op_of(s, (size_t)source)->is_collective;
             join(s, (size_t)source, at);
-        } else if (op->role == DPT__ROLE__UPDATE) {
+        } else if (role_of(s, at) == DPT__ROLE__UPDATE) {
             b->trigger = better_trigger(s, b->trigger, source);
         } else if (source > last_forward) {
             last_forward = source;
@@ -194,13 +205,36 @@ static void print_edges_into(sketch *s, size_t at)
         join(s, (size_t)last_forward, at);
 }
 
+/* A layer and its gradient op read the same rows and the same weight, and are put side by side. Unseen edges from `top`
+ * to the first two keep the forward pass on the left. */
+static void print_pairs(const sketch *s)
+{
+    bool is_first = true, *is_paired = DPT_NEW(s->arena, bool, s->replica->ops.count);
+    for (size_t at = s->replica->ops.count; at-- > 0;) {
+        const Dpt__Op *op = &op_of(s, at)->op;
+        const Dpt__Value *weight = dpt_replica_input(s->replica, op, 1);
+        if (role_of(s, at) != DPT__ROLE__GRADIENT || !op_of(s, at)->info->forward || !weight || weight->state < 0)
+            continue;
+        size_t layer = (size_t)s->replica->first_readers[op->inputs[1]];
+        if (role_of(s, layer) != DPT__ROLE__FORWARD || op_of(s, layer)->op.inputs[0] != op->inputs[0] ||
+            is_paired[layer])
+            continue;
+        fprintf(s->out, "  {rank=same n%zu n%zu}\n", s->box_of[layer], s->box_of[at]);
+        if (is_first)
+            fprintf(s->out, "  top -> {n%zu n%zu} [style=invis weight=0]\n", s->box_of[layer], s->box_of[at]);
+        is_paired[layer] = true;
+        is_first = false;
+    }
+}
+
 static void print_graph(sketch *s)
 {
     fputs("digraph step {\n"
           "  graph [fontname=\"Helvetica-Bold\" fontsize=12 fontcolor=\"#52606d\" color=\"#d9dee4\" style=rounded\n"
-          "         nodesep=0.2 ranksep=0.22 newrank=true nslimit=4 tooltip=\" \"]\n"
+          "         nodesep=0.2 ranksep=0.22 newrank=true nslimit=4 labeljust=l]\n"
           "  node [shape=box style=\"filled,rounded\" fontname=Helvetica fontsize=11 height=0.3 margin=\"0.1,0.04\"]\n"
           "  edge [color=\"#7b8794\" arrowsize=0.6]\n"
+          "  top [style=invis shape=point ordering=out]\n"
           "  subgraph cluster_forward {\n    label=forward\n",
           s->out);
     print_inputs(s);
@@ -215,6 +249,7 @@ static void print_graph(sketch *s)
     DPT_FOR (b, s->boxes)
         if (b.trigger >= 0)
             join(s, (size_t)b.trigger, b.first_op);
+    print_pairs(s);
     fputs("}\n", s->out);
 }
 
@@ -222,7 +257,8 @@ dpt_drawing dpt_draw(dpt_arena *arena, const dpt_replica *replica)
 {
     char *text = NULL;
     size_t size = 0;
-    sketch s = {arena, replica, open_memstream(&text, &size), DPT_NEW(arena, size_t, replica->ops.count)};
+    sketch s = {arena, replica, open_memstream(&text, &size), DPT_NEW(arena, size_t, replica->ops.count),
+                DPT_NEW(arena, size_t, replica->ops.count)};
     gather_boxes(&s);
     print_graph(&s);
     fclose(s.out);

@@ -4,7 +4,8 @@
 
 #include <inttypes.h>
 
-/* How well INPUT serves as a cause. Rows are best traced the short way; a whole value, to the reduce that made it so. */
+/* How well INPUT serves as a cause. Rows are best traced the short way; a whole value, to the reduce that made it so.
+ */
 static int64_t merit(const dpt_replica *r, int32_t input)
 {
     int64_t writer = r->writers[input];

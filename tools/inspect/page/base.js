@@ -1,6 +1,7 @@
 // The data and what the other scripts share. Names reach the page only through append(), and so stay text.
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
+const ROLE_COLOURS = { forward: "#7fb0e3", gradient: "#efbd62", update: "#77c794", collective: "#c81e5b" };
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {

@@ -1,5 +1,6 @@
 // The two drawings: zoom, search, selection and details. A node's id is nN for box N of ops, or vN for input value N.
 const PIXELS_A_POINT = 4 / 3;
+const READABLE_ZOOM = 0.55;
 const graphs = {};
 let shown = null;
 let matches = [];
@@ -13,7 +14,7 @@ function loadGraph(name) {
   for (const element of pane.querySelectorAll(".node")) {
     const node = { element, ops: [], input: element.id[0] === "v" ? Number(element.id.slice(1)) : null };
     graph.nodes.set(element.id, node);
-    element.addEventListener("click", () => select(node));
+    element.addEventListener("click", () => (graph.zoom < READABLE_ZOOM ? reveal(node) : select(node)));
   }
   for (const element of pane.querySelectorAll("[id]")) element.removeAttribute("id"); // both drawings have the same
   for (const op of ops) {
@@ -24,6 +25,8 @@ function loadGraph(name) {
   pane.addEventListener("pointermove", (event) => {
     if (event.buttons === 1 && event.pointerType === "mouse") pane.scrollBy(-event.movementX, -event.movementY);
   });
+  pane.addEventListener("scroll", moveMapView);
+  new ResizeObserver(moveMapView).observe(pane);
   pane.addEventListener("wheel", (event) => {
     if (!event.ctrlKey) return;
     event.preventDefault();
@@ -41,6 +44,7 @@ function zoomTo(zoom) {
   for (const side of ["width", "height"])
     drawing.setAttribute(side, drawing.viewBox.baseVal[side] * PIXELS_A_POINT * shown.zoom);
   pane.scrollTo(x * pane.scrollWidth - pane.clientWidth / 2, y * pane.scrollHeight - pane.clientHeight / 2);
+  moveMapView();
 }
 
 const zoomToFit = (side, room) => (room - 26) / (shown.drawing.viewBox.baseVal[side] * PIXELS_A_POINT);
@@ -55,9 +59,10 @@ function show(name) {
   }
   shown = graphs[name] ??= loadGraph(name);
   if (!shown.zoom) {
-    zoomTo(Math.max(0.55, Math.min(1, zoomToFit("width", shown.pane.clientWidth))));
+    zoomTo(Math.max(READABLE_ZOOM, Math.min(1, zoomToFit("width", shown.pane.clientWidth))));
     shown.pane.scrollTo(0, 0);
   }
+  drawMap();
   search();
   const same = shown.ops.find((op) => op.layer === layer);
   if (same) reveal(same.node, same);
@@ -88,7 +93,7 @@ function select(node, op = node?.ops.length === 1 ? node.ops[0] : null) {
 
 function reveal(node, op) {
   select(node, op);
-  if (shown.zoom < 0.55) zoomTo(0.8);
+  if (shown.zoom < READABLE_ZOOM) zoomTo(0.8);
   node.element.scrollIntoView({ block: "center", inline: "center" });
 }
 

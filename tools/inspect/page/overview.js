@@ -1,6 +1,5 @@
 // The side panel: the figures, the charts and the two tables.
 const WIDTH = 400, HEIGHT = 140, LEFT = 54, RIGHT = 20, TOP = 16, BOTTOM = 20;
-const ROLE_COLOURS = { forward: "#7fb0e3", gradient: "#efbd62", update: "#77c794", collective: "#c81e5b" };
 const CURVE_COLOURS = ["#3b82c4", "#d9730d", "#3a9a5b", "#7c3aed"];
 
 // Round numbers from LOW to HIGH.
@@ -56,15 +55,15 @@ function drawBuckets() {
       class: "mark", x: middle - width / 2, width, y: y(base) - height, height, click: () => revealOp(ops[index]),
       fill: reduce.mid_step ? "#1f2933" : ROLE_COLOURS.collective, stroke: reduce.mid_step ? "none" : "white",
     }, svg("title", {}, `${reduce.name}: ${bytesText(reduce.bytes)}, ${counted(reduce.blobs.length, "blob")}`)));
-    if (!reduce.mid_step && top === heights.get(reduce.backward_done) && middle - labelledTo > 44) {
-      chart.append(svg("text", { x: Math.min(middle, WIDTH - 24), y: y(top) - 4, "text-anchor": "middle" },
-        reduce.name.slice(0, 10)));
+    if (!reduce.mid_step && top === heights.get(reduce.backward_done) && middle - labelledTo > 14) {
+      chart.append(svg("text", { x: middle, y: y(top) - 4, "text-anchor": "middle" },
+        reduce.name.match(/^bucket (\d+)$/)?.[1]));
       labelledTo = middle;
     }
   });
   const waits = all.filter((reduce) => reduce.mid_step).length;
   addTo("buckets", chart, keys([
-    [ROLE_COLOURS.collective, "starts when this share of the backward arithmetic is done"],
+    [ROLE_COLOURS.collective, "bucket, by the share of backward arithmetic done at its start"],
     ...(waits ? [["#1f2933", `${waits} in mid-step, which the batch waits for`]] : []),
   ]));
 }
@@ -125,11 +124,11 @@ function fillText() {
   document.title = byId("title").textContent = plan.net.split("/").slice(-2).join("/");
   byId("subtitle").textContent =
     `${plan.forward_only ? "Inference" : "Training"} on ${counted(plan.devices, "device")} × ` +
-    `${counted(plan.shards, "shard")}. ${plan.devices * plan.shards > 1 ? "All run the same graph, drawn once." : ""}`;
+    `${counted(plan.shards, "shard")}. ${plan.devices * plan.shards > 1 ? "One replica is drawn." : ""}`;
   byId("missing").append(...plan.missing.map((reason) => html("li", {}, reason)));
   const moved = plan.device_bytes === null ? null : plan.collectives.reduce((sum, one) => sum + one.bytes, 0);
-  const figures = [[String(plan.batch ?? "unknown"), "global batch"], [flopsText(plan.device_flops), "a device"],
-                   [bytesText(plan.device_bytes), "a device"], [bytesText(moved), "in collectives"]];
+  const figures = [[String(plan.batch ?? "unknown"), "batch"], [flopsText(plan.device_flops), "work a device"],
+                   [bytesText(plan.device_bytes), "memory a device"], [bytesText(moved), "reduced"]];
   byId("figures").append(...figures.map(([figure, caption]) => html("div", {}, html("b", {}, figure), caption)));
   const row = (heading, ...content) => html("tr", {}, html("td", {}, heading), html("td", {}, content));
   const HEADING_WIDTH = 13;
