@@ -62,6 +62,7 @@ $(BUILD)/lib/%.a:
 
 # Only -O3 lifts the tests for optional operands out of the loops of the kernels, which then vectorise.
 $(BUILD)/obj/runtime/cpu/%.o: C_FLAGS += $(if $(SANITIZE),,-O3)
+$(BUILD)/obj/runtime/cpu/vector%.o: C_FLAGS += -ffp-contract=fast
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)

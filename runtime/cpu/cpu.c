@@ -6,6 +6,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+static const dpt_vector_code *choose_code(int64_t lanes)
+{
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return NULL;
+    return lanes == 16 ? &dpt_vector_code_16 : &dpt_vector_code_8;
+#else
+    return NULL;
+#endif
+}
+
 static dpt_status create(dpt_shard *shard)
 {
     dpt_cpu *cpu = shard->own = dpt_alloc(1, sizeof *cpu);
@@ -14,6 +25,7 @@ static dpt_status create(dpt_shard *shard)
     snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device",
              cpu->threads, dpt_plural(cpu->threads));
     DPT_TRY(dpt_dnnl_create(shard));
+    cpu->code = shard->options.portable_only ? NULL : choose_code(cpu->lanes);
     return dpt_cpu_comm_create(shard);
 }
 
@@ -73,6 +85,12 @@ int64_t dpt_cpu_block(const dpt_node *node, int64_t channels)
     return channels % lanes ? channels : lanes;
 }
 
+static void add_conv(dpt_node *node, const dpt_conv *conv)
+{
+    if (!dpt_cpu_of(node->device)->code || !dpt_cpu_add_winograd(node, conv))
+        dpt_cpu_add_conv(node, conv);
+}
+
 static const dpt_kernel kernels[] = {
     {"BatchNorm", dpt_cpu_batch_norm},
     {"BatchNormGradient", dpt_cpu_batch_norm_gradient},
@@ -97,7 +115,7 @@ const dpt_backend dpt_cpu_backend = {
     .launch = dpt_cpu_launch,
     .add_gemm = dpt_cpu_add_gemm,
     .conv_layouts = dpt_cpu_conv_layouts,
-    .add_conv = dpt_cpu_add_conv,
+    .add_conv = add_conv,
     .reduce_create = dpt_cpu_reduce_create,
     .reduce_start = dpt_cpu_reduce_start,
     .reduce_wait = dpt_cpu_reduce_wait,

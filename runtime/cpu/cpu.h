@@ -2,13 +2,15 @@
 #ifndef DPT_RUNTIME_CPU_CPU_H
 #define DPT_RUNTIME_CPU_CPU_H
 
+#include "runtime/cpu/vector.h"
 #include "runtime/node.h"
 
 extern const dpt_backend dpt_cpu_backend;
 
 typedef struct dpt_cpu {
-    int threads;   /* for each device */
-    int64_t lanes; /* floats in the widest vector that oneDNN uses here */
+    int threads;                 /* for each device */
+    int64_t lanes;               /* floats in the widest vector that oneDNN uses here */
+    const dpt_vector_code *code; /* of that width; NULL if the CPU has no fused multiply-add */
     struct dpt_dnnl *dnnl;
     struct dpt_cpu_comm *comm;
 } dpt_cpu;
@@ -32,6 +34,9 @@ int64_t dpt_cpu_block(const dpt_node *node, int64_t channels);
 void dpt_cpu_batch_norm(dpt_node *node);
 void dpt_cpu_batch_norm_gradient(dpt_node *node);
 void dpt_cpu_channel_moments(dpt_node *node);
+
+/* False, having added nothing, if the convolution does not suit it. */
+bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv);
 
 DPT_MUST_USE dpt_status dpt_dnnl_create(dpt_shard *shard);
 void dpt_dnnl_destroy(struct dpt_dnnl *dnnl);
