@@ -69,7 +69,6 @@ struct dpt_op {
     dpt_attrs attrs;
     dpt_role role;
     int device;
-    unsigned no_gradient; /* a bit for each input that gets none through this op: Caffe's propagate_down */
 };
 
 typedef struct dpt_output {

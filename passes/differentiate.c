@@ -11,7 +11,7 @@ typedef struct {
 
 static bool passes_gradient(const dpt_op *op, size_t index)
 {
-    return op->inputs[index] && !dpt_op_has(op, DPT_NO_GRADIENT) && !(index < 32 && op->no_gradient >> index & 1) &&
+    return op->inputs[index] && !dpt_op_has(op, DPT_NO_GRADIENT) &&
            !strchr("sih", dpt_signature_letter(op->info->inputs, index));
 }
 

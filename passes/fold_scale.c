@@ -17,8 +17,8 @@ static dpt_op *norm_before(const dpt_op *op)
     const dpt_value *y = op->inputs[0], *vector = op->inputs[1];
     dpt_op *norm = y->producer;
     bool fits = dpt_op_is(norm, DPT_OP_SPATIAL_BN) && y == norm->outputs[0] && y->uses == 1 && y->shape.rank >= 2 &&
-                vector->state && !vector->producer && dpt_attr_int(&op->attrs, "axis", -1) == 1 && !op->no_gradient &&
-                !norm->no_gradient && !op->outputs[0]->state;
+                vector->state && !vector->producer && dpt_attr_int(&op->attrs, "axis", -1) == 1 &&
+                !op->outputs[0]->state;
     return fits && is_channel_vector(vector, y) && is_channel_vector(norm->inputs[1], y) &&
                    is_channel_vector(norm->inputs[2], y)
                ? norm

@@ -51,6 +51,8 @@ static void add_reduce(builder *b)
 {
     const Dpt__Op *op = b->node.op;
     const dpt_bindings *bindings = b->lowering.bindings;
+    if (b->is_updating) /* an Update may sum the devices' parts itself, and no other barrier would come before it */
+        dpt_add_task(&b->node, (dpt_task){run_barrier, .is_wait = true});
     dpt_add_task(&b->node, (dpt_task){run_reduce_start, .state = bindings->reduces[b->node.index], .is_wait = true});
     b->is_pending[b->node.index] = true;
     for (size_t i = 0; i < op->n_outputs; i++) {
