@@ -105,7 +105,8 @@ $(BUILD)/test/%: $(BUILD)/obj/test/%.o $(call layers,testing report compiler run
 
 LLVM = $(patsubst %/bin/FileCheck,%,$(lastword $(wildcard /usr/lib/llvm-*/bin/FileCheck)))
 check: all $(TEST_PROGRAMS)
-	$(PYTHON) -B $(LLVM)/build/utils/lit/lit.py -sv --timeout 300 -Dbuild=$(abspath $(BUILD)) -Dllvm=$(LLVM) $(TESTS)
+	$(PYTHON) -B $(LLVM)/build/utils/lit/lit.py -sv --timeout 300 -Dbuild=$(abspath $(BUILD)) -Dllvm=$(LLVM) \
+		-Dsanitize=$(SANITIZE) $(TESTS)
 
 clean:
 	rm -rf $(BUILD)

@@ -171,6 +171,7 @@ dpt_status dpt_routine_create(const dpt_plan *plan, const Dpt__Program *program,
         DPT_NEW(arena, int32_t, program->n_values),
         DPT_NEW(arena, bool, program->n_ops),
     };
+    out_routine->values = b.lowering.tensors;
     bind_starting_values(&b);
     for (size_t at = 0; at < program->n_ops; at++) {
         const Dpt__Op *op = b.node.op = program->ops[at];

@@ -17,6 +17,7 @@ typedef struct dpt_routine {
     DPT_VEC(dpt_task) tasks;
     dpt_tensor **inputs;  /* NULL for one that nothing reads */
     dpt_tensor **outputs; /* plain; they last until the device's next run of any routine */
+    dpt_tensor **values;  /* by value index; one holds its value only until the last op that reads it */
     DPT_VEC(dpt_buffer *) buffers;
     size_t scratch_bytes;
     dpt_arena arena;

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { MAX_THREADS = 4096 };
+
 dpt_flags dpt_session_flags(dpt_arena *arena, dpt_session_options *options)
 {
     options->backend.name = "auto";
@@ -55,6 +57,8 @@ static void list_programs(dpt_session *s)
     s->scalars = DPT_NEW(&s->arena, float, s->most_outputs *(size_t)s->shard.devices);
     s->values = DPT_NEW(&s->arena, double, s->most_outputs);
     s->streams = DPT_NEW(&s->arena, dpt_stream *, (size_t)s->shard.devices);
+    s->fed = DPT_NEW(&s->arena, const void *, plan->step->n_inputs);
+    s->inputs = DPT_NEW(&s->arena, const void *, plan->step->n_inputs *(size_t)s->shard.devices);
 }
 
 static dpt_status open_data(dpt_session *s)
@@ -161,7 +165,11 @@ dpt_status dpt_session_create(const dpt_plan *plan, const dpt_session_options *o
     s->options = *options;
     s->replicas = options->is_reference ? 1 : dpt_plan_replicas(message);
     s->shard = (dpt_shard){.options = options->backend, .devices = options->is_reference ? 1 : (int)message->devices};
+    if (options->backend.threads > MAX_THREADS)
+        return dpt_usage_error("a device may have at most %d threads", MAX_THREADS);
     DPT_TRY(dpt_plan_check_runnable(plan));
+    if (options->is_reference && (!message->reference || message->reference->n_inputs != message->step->n_inputs))
+        return dpt_error("this plan has no single-device program to compare with; compile it again");
     list_programs(s);
     DPT_TRY(open_data(s));
     DPT_TRY(join(s));

@@ -57,6 +57,12 @@ void dpt_session_seek(dpt_session *session, int64_t iteration, int64_t end);
 DPT_MUST_USE dpt_status dpt_session_step(dpt_session *session, bool wants_stop, dpt_result *out_result);
 /* Collective. The last step's output INDEX: one copy, or if it is split the rows of the whole batch. */
 DPT_MUST_USE dpt_status dpt_session_fetch(dpt_session *session, size_t index, void *out_data);
+/* This shard's rows of the last batch. An input lasts until a seek, and an output until a test pass. */
+void dpt_session_read_input(const dpt_session *session, size_t index, void *out_data);
+DPT_MUST_USE dpt_status dpt_session_read_output(dpt_session *session, size_t index, void *out_data);
+/* From now on the step takes input INDEX from DATA: this shard's rows of each batch of an update. It is not copied. */
+void dpt_session_feed(dpt_session *session, size_t index, const void *data);
+bool dpt_session_is_fed(const dpt_session *session, size_t index);
 
 /* False if the test at INDEX has inputs that nothing feeds. */
 bool dpt_session_can_test(const dpt_session *session, size_t index);

@@ -24,6 +24,8 @@ struct dpt_session {
     dpt_loaded *programs; /* init, the step, then the batch and row programs of each test */
     size_t program_count;
     dpt_stream **streams; /* the step's, by device */
+    const void **fed;     /* by the step's input: the caller's rows, or NULL */
+    const void **inputs;  /* by device, then by the step's input: the rows of the last batch */
     int64_t iteration, end;
     const dpt_observer *observer;
 

@@ -22,21 +22,52 @@ void dpt_session_seek(dpt_session *session, int64_t iteration, int64_t end)
     }
 }
 
+/* Of one device's rows. */
+static size_t input_bytes(const dpt_session *s, size_t index)
+{
+    const Dpt__Program *step = s->programs[DPT_STEP_PROGRAM].program;
+    dpt_shape sample = dpt_plan_shape(step->inputs[index]->sample);
+    return (size_t)step->rows * dpt_size_bytes((dpt_type)step->inputs[index]->type, &sample);
+}
+
+static const void **inputs_of(const dpt_session *s, int device)
+{
+    return s->inputs + (size_t)device * s->plan->message->step->n_inputs;
+}
+
+void dpt_session_feed(dpt_session *session, size_t index, const void *data)
+{
+    session->fed[index] = data;
+}
+
+bool dpt_session_is_fed(const dpt_session *session, size_t index)
+{
+    return session->fed[index] || dpt_loader_fills(session->programs[DPT_STEP_PROGRAM].loader, index);
+}
+
+void dpt_session_read_input(const dpt_session *session, size_t index, void *out_data)
+{
+    size_t bytes = input_bytes(session, index);
+    for (int d = 0; d < session->shard.devices; d++)
+        memcpy((char *)out_data + (size_t)d * bytes, inputs_of(session, d)[index], bytes);
+}
+
 typedef struct {
     dpt_session *session;
     dpt_run_info info;
     bool updates;
 } batch_job;
 
-typedef struct {
-    dpt_session *session;
-    const void *const *buffers;
-} batch_inputs;
-
 static dpt_status take_inputs(void *state, dpt_device *device)
 {
-    batch_inputs *inputs = state;
-    return dpt_stream_next(inputs->session->streams[device->index], &inputs->buffers);
+    const batch_job *job = state;
+    const dpt_session *s = job->session;
+    const void *const *read;
+    DPT_TRY(dpt_stream_next(s->streams[device->index], &read));
+    size_t share = (size_t)(job->info.batch % batches_per_update(s) * s->shard.devices + device->index);
+    for (size_t i = 0; i < s->plan->message->step->n_inputs; i++)
+        inputs_of(s, device->index)[i] = s->fed[i] ? (const char *)s->fed[i] + share * input_bytes(s, i) : read[i];
+    return DPT_OK;
 }
 
 static dpt_status run_batch(void *context, int index)
@@ -44,10 +75,9 @@ static dpt_status run_batch(void *context, int index)
     const batch_job *job = context;
     dpt_session *s = job->session;
     const dpt_routine *routine = &s->programs[DPT_STEP_PROGRAM].routines[index];
-    batch_inputs inputs = {s};
     DPT_TRY(s->shard.backend->enter(routine->device));
-    DPT_TRY(dpt_task_run(&(dpt_task){take_inputs, .state = &inputs, .is_input = true}, routine->device, s->observer));
-    DPT_TRY(dpt_routine_start(routine, &job->info, inputs.buffers, job->updates, s->observer));
+    DPT_TRY(dpt_task_run(&(dpt_task){take_inputs, .state = context, .is_input = true}, routine->device, s->observer));
+    DPT_TRY(dpt_routine_start(routine, &job->info, inputs_of(s, index), job->updates, s->observer));
     return dpt_routine_finish(routine, index == 0 && job->updates ? s->scalars : NULL);
 }
 
@@ -85,20 +115,35 @@ dpt_status dpt_session_step(dpt_session *session, bool wants_stop, dpt_result *o
     return DPT_OK;
 }
 
-dpt_status dpt_session_fetch(dpt_session *session, size_t index, void *out_data)
+static const Dpt__Value *output_value(const dpt_session *s, size_t index)
 {
-    const dpt_loaded *step = &session->programs[DPT_STEP_PROGRAM];
+    const Dpt__Program *step = s->programs[DPT_STEP_PROGRAM].program;
+    return step->values[step->outputs[index]->values[0]];
+}
+
+dpt_status dpt_session_read_output(dpt_session *session, size_t index, void *out_data)
+{
+    const dpt_routine *routines = session->programs[DPT_STEP_PROGRAM].routines;
     const dpt_backend *backend = session->shard.backend;
-    const Dpt__Value *value = step->program->values[step->program->outputs[index]->values[0]];
-    bool is_split = value->placement == DPT__PLACEMENT__SPLIT;
+    const Dpt__Value *value = output_value(session, index);
     size_t bytes = dpt_plan_value_bytes(value);
-    for (int d = 0; d < (is_split ? session->shard.devices : 1); d++) {
+    for (int d = 0; d < (value->placement == DPT__PLACEMENT__SPLIT ? session->shard.devices : 1); d++) {
         dpt_device *device = &session->devices[d];
         DPT_TRY(backend->enter(device));
-        DPT_TRY(backend->download(device, (char *)out_data + (is_split ? (size_t)device->replica * bytes : 0),
-                                  dpt_data(step->routines[d].outputs[index]), bytes));
+        DPT_TRY(backend->download(device, (char *)out_data + (size_t)d * bytes, dpt_data(routines[d].outputs[index]),
+                                  bytes));
         DPT_TRY(backend->sync(device));
     }
-    return is_split ? dpt_world_allgather(session->shard.world, out_data, bytes * (size_t)session->shard.devices)
-                    : DPT_OK;
+    return DPT_OK;
+}
+
+dpt_status dpt_session_fetch(dpt_session *session, size_t index, void *out_data)
+{
+    const Dpt__Value *value = output_value(session, index);
+    if (value->placement != DPT__PLACEMENT__SPLIT)
+        return dpt_session_read_output(session, index, out_data);
+    dpt_world *world = session->shard.world;
+    size_t bytes = dpt_plan_value_bytes(value) * (size_t)session->shard.devices;
+    DPT_TRY(dpt_session_read_output(session, index, (char *)out_data + (size_t)dpt_world_rank(world) * bytes));
+    return dpt_world_allgather(world, out_data, bytes);
 }

@@ -28,6 +28,9 @@ config.substitutions += [
     ("%misused", f"{here}/support/exits 2"),
 ]
 
+# A program that was built without ASan, such as Python, cannot load a library that was built with it.
+if params.get("sanitize"):
+    config.available_features.add("sanitize")
 if shutil.which("redis-server"):
     config.available_features.add("redis")
 # Making network and mount namespaces takes root, and more rights than most containers give it.

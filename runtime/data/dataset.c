@@ -75,6 +75,8 @@ static dpt_status check_replacement(const dpt_dataset *set)
 
 static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, const char **origin)
 {
+    if (input->source < 0 && set->options.allows_unfed)
+        return DPT_OK;
     if (input->source < 0)
         return dpt_error("input '%s' has no data; give --feed %s=FILE.npy or --synthetic, or compile with a database",
                          input->name, input->name);

@@ -14,7 +14,8 @@ typedef struct dpt_data_options {
     bool synthetic;        /* random inputs, made once */
     bool shuffle;
     uint64_t seed;
-    int64_t readers; /* decoding threads; 0: as many as suit the sources */
+    int64_t readers;   /* decoding threads; 0: as many as suit the sources */
+    bool allows_unfed; /* an input with no feed and no source is left as zeros, for the caller to replace */
 } dpt_data_options;
 
 typedef struct dpt_loader dpt_loader;
@@ -27,6 +28,8 @@ DPT_MUST_USE dpt_status dpt_loader_create(const Dpt__Program *program, const dpt
 void dpt_loader_destroy(dpt_loader *loader);
 /* Samples in an epoch; 0 if they are synthetic, or the program has no inputs. */
 int64_t dpt_loader_size(const dpt_loader *loader);
+/* False for an input that `allows_unfed` let pass. */
+bool dpt_loader_fills(const dpt_loader *loader, size_t input);
 
 /* Batch k of a stream is the ROWS samples from position FIRST + k * STRIDE. */
 typedef struct dpt_stream_range {

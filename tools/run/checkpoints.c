@@ -1,9 +1,8 @@
 #include "tools/run/checkpoints.h"
 
-#include "formats/checkpoint.h"
 #include "formats/weights.h"
+#include "runtime/snapshot.h"
 #include "support/clock.h"
-#include "support/map.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -58,75 +57,6 @@ dpt_status dpt_checkpoints_check(const dpt_run_options *options, const dpt_plan 
     return status;
 }
 
-/* Constants come from the plan, and may depend on its topology. */
-static bool is_saved(const Dpt__State *state)
-{
-    return state->kind != DPT__STATE__KIND__CONSTANT && state->type != DPT__TYPE__TYPE_HANDLE;
-}
-
-static dpt_checkpoint settings_of(const dpt_run *run)
-{
-    return (dpt_checkpoint){.iteration = dpt_session_iteration(run->session),
-                            .seed = dpt_session_seed(run->session),
-                            .batch = dpt_plan_batch(run->plan->message),
-                            .accumulate = run->plan->message->accumulate,
-                            .samples = dpt_session_samples(run->session),
-                            .shuffle = run->options->session.data.shuffle};
-}
-
-/* With any of these changed, the run would silently see other samples than the one that it continues. */
-static dpt_status compare_settings(const dpt_checkpoint *then, const dpt_checkpoint *now)
-{
-    static const char otherwise[] = "or start a new run from it with 'dpt-compile --weights'";
-    if (then->batch != now->batch || then->accumulate != now->accumulate)
-        return dpt_error("it was trained with a global batch of %" PRId64 " and --accumulate %" PRId64
-                         ", and this plan has %" PRId64 " and %" PRId64 "; compile with the same, %s",
-                         then->batch, then->accumulate, now->batch, now->accumulate, otherwise);
-    if (then->seed != now->seed)
-        return dpt_error("it was trained with --seed %" PRIu64 ", and this run has %" PRIu64 "; give the same, %s",
-                         then->seed, now->seed, otherwise);
-    if (then->shuffle != now->shuffle)
-        return dpt_error("it was trained %s --shuffle; do the same, %s", then->shuffle ? "with" : "without", otherwise);
-    if (then->samples != now->samples)
-        return dpt_error("it was trained on %" PRId64 " samples, and this data has %" PRId64 "; give the same data, %s",
-                         then->samples, now->samples, otherwise);
-    return DPT_OK;
-}
-
-static dpt_status another_net(const char *difference)
-{
-    return dpt_error("this checkpoint is of another net or optimiser: %s; give another --checkpoint-dir", difference);
-}
-
-static dpt_status load_states(dpt_run *run, dpt_arena *arena, const dpt_checkpoint *checkpoint)
-{
-    const Dpt__Plan *plan = run->plan->message;
-    bool trains = !run->options->test_only;
-    dpt_map unused = {0};
-    for (size_t i = 0; i < checkpoint->state_count; i++)
-        dpt_map_set(arena, &unused, checkpoint->states[i].name, (void *)&checkpoint->states[i]);
-    for (size_t i = 0; i < plan->n_states; i++) {
-        const Dpt__State *state = plan->states[i];
-        if (!is_saved(state) || (!trains && state->kind == DPT__STATE__KIND__OPTIMIZER))
-            continue;
-        const dpt_array *found = dpt_map_get(&unused, state->name);
-        dpt_shape shape = dpt_plan_shape(state->shape);
-        if (!found)
-            return another_net(dpt_arena_format(arena, "it has no '%s'", state->name));
-        if (found->type != (dpt_type)state->type || !dpt_shape_equal(&found->shape, &shape))
-            return another_net(dpt_arena_format(arena, "its '%s' is %s %s, and the plan's is %s %s", state->name,
-                                                dpt_type_name(found->type), dpt_shape_text(&found->shape).text,
-                                                dpt_type_name((dpt_type)state->type), dpt_shape_text(&shape).text));
-        DPT_TRY(dpt_session_write_state(run->session, i, found->data));
-        dpt_map_set(arena, &unused, state->name, NULL);
-    }
-    for (size_t i = 0; trains && i < checkpoint->state_count; i++)
-        if (dpt_map_get(&unused, checkpoint->states[i].name))
-            return another_net(dpt_arena_format(arena, "the plan has no '%s'", checkpoint->states[i].name));
-    dpt_checkpoint now = settings_of(run);
-    return trains ? compare_settings(checkpoint, &now) : DPT_OK;
-}
-
 /* Sets `resumed`, unless the file is damaged. */
 static dpt_status try_file(dpt_checkpoints *c, const char *path)
 {
@@ -137,7 +67,7 @@ static dpt_status try_file(dpt_checkpoints *c, const char *path)
     dpt_status damage = dpt_checkpoint_parse(&arena, bytes, &checkpoint), status = DPT_OK;
     if (damage)
         dpt_say("%s: warning: skipped: %s", path, damage->message);
-    else if (!(status = load_states(c->run, &arena, &checkpoint)))
+    else if (!(status = dpt_snapshot_load(c->run->session, &checkpoint)))
         c->resumed = checkpoint.iteration;
     dpt_status_free(damage);
     dpt_arena_free(&arena);
@@ -193,24 +123,14 @@ static dpt_status write_files(dpt_checkpoints *c, dpt_arena *arena, bool is_snap
     const Dpt__Plan *plan = c->run->plan->message;
     const void **data;
     DPT_TRY(dpt_session_copy_states(c->run->session, arena, &data));
-    dpt_checkpoint checkpoint = settings_of(c->run);
-    dpt_array *states = DPT_NEW(arena, dpt_array, plan->n_states);
-    checkpoint.states = states;
-    for (size_t i = 0; i < plan->n_states; i++) {
-        const Dpt__State *state = plan->states[i];
-        if (is_saved(state))
-            states[checkpoint.state_count++] =
-                (dpt_array){state->name, (dpt_type)state->type, dpt_plan_shape(state->shape), data[i]};
-    }
+    int64_t iteration = dpt_session_iteration(c->run->session);
     if (c->saved == c->resumed)
         DPT_TRY(dpt_checkpoint_make_way(&c->folder, c->resumed));
     /* The model comes first: a run that resumes from the checkpoint would not write it. */
     if (is_snapshot && is_from_caffe(plan))
-        DPT_TRY(
-            dpt_weights_save(dpt_checkpoint_path(arena, &c->folder, checkpoint.iteration, "caffemodel"), plan, data));
-    DPT_TRY(
-        dpt_checkpoint_write(dpt_checkpoint_path(arena, &c->folder, checkpoint.iteration, "checkpoint"), &checkpoint));
-    c->saved = checkpoint.iteration;
+        DPT_TRY(dpt_weights_save(dpt_checkpoint_path(arena, &c->folder, iteration, "caffemodel"), plan, data));
+    DPT_TRY(dpt_snapshot_write(c->run->session, data, dpt_checkpoint_path(arena, &c->folder, iteration, "checkpoint")));
+    c->saved = iteration;
     c->saved_at = dpt_now();
     return dpt_checkpoint_prune(&c->folder);
 }

@@ -1,7 +1,7 @@
 /* Inference: each row of the data once, in order. The last batch wraps round, and its extra rows are dropped. */
 #include "formats/npy.h"
 #include "support/clock.h"
-#include "tools/run/run.h"
+#include "tools/run/check.h"
 
 typedef struct {
     const char *path;
@@ -70,7 +70,7 @@ static dpt_status run_batches(dpt_run *run, int64_t samples, fetch *fetches)
         dpt_result result;
         if ((run->stop_signal = dpt_signal_caught()))
             return dpt_error("stopped by a signal; no file is written");
-        DPT_TRY(dpt_session_step(run->session, false, &result));
+        DPT_TRY(dpt_check_step(run, false, &result));
         for (fetch *f = fetches; f < fetches + run->options->fetches.count; f++) {
             DPT_TRY(dpt_session_fetch(run->session, f->output, f->batch));
             if (run->leads)

@@ -1,6 +1,7 @@
 /* dpt-run: executes a plan, as one shard of a job or by starting them all. */
 #include "formats/weights.h"
 #include "runtime/comm/launch.h"
+#include "tools/run/check.h"
 #include "tools/run/checkpoints.h"
 #include "tools/run/run.h"
 
@@ -30,6 +31,8 @@ static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options
     };
     const dpt_flag diagnosis[] = {
         {.help = "Diagnosis"},
+        {"--check", NULL, "compare each step with the single-device net's; alone, it runs ten and writes nothing",
+         .on = &o->check},
         {"--timing", NULL, "print the time of each layer and op type, and of each wait", .on = &o->profile.timing},
         {"--trace", "FILE.json", "write a timeline for Perfetto", .text = &o->profile.trace},
     };
@@ -53,8 +56,6 @@ static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options
         return dpt_usage_error("expected one plan, found %zu; see dpt-run --help", operands.count);
     if (o->iters >= 0 && o->epochs >= 0)
         return dpt_usage_error("give --iters or --epochs, not both");
-    if (o->session.backend.threads > 4096)
-        return dpt_usage_error("a device may have at most 4096 threads");
     o->session.only_tests = o->test_only;
     *out_plan = operands.items[0];
     return DPT_OK;
@@ -70,6 +71,9 @@ static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
                                o->test_only     ? "--test-only"
                                : o->epochs >= 0 ? "--epochs"
                                                 : "--shuffle");
+    DPT_TRY(dpt_check_is_possible(o, message));
+    if (dpt_check_is_alone(o))
+        return DPT_OK;
     if (!message->forward_only && !o->test_only && o->iters < 0 && o->epochs < 0 && !message->schedule->updates)
         return dpt_usage_error("this plan does not say how long to train; give --iters or --epochs");
     DPT_TRY(dpt_run_check_fetches(o, plan));
@@ -92,6 +96,9 @@ static dpt_status execute(dpt_run *run)
         {"--epochs", dpt_arena_format(&run->arena, "%s", dpt_number_text(o->epochs).text)},
         {"--epoch-size", dpt_arena_format(&run->arena, "%s", dpt_number_text(o->epoch_size).text)},
         {"--test-only", o->test_only ? "on" : "off"},
+        {"--check", dpt_check_is_alone(o) ? "alone"
+                    : o->check            ? "on"
+                                          : "off"},
         {"the number of --fetch flags", dpt_arena_format(&run->arena, "%zu", o->fetches.count)},
     };
     dpt_session_options options = o->session;
@@ -106,8 +113,12 @@ static dpt_status execute(dpt_run *run)
                 dpt_session_description(run->session),
                 dpt_bytes_text((double)dpt_session_memory_bytes(run->session)).text);
     dpt_profile *profile = run->leads ? dpt_profile_start(&run->arena, &o->profile, plan, run->session) : NULL;
-    DPT_TRY(plan->forward_only ? dpt_run_infer(run) : dpt_run_train(run));
-    return dpt_profile_finish(profile);
+    DPT_TRY(dpt_check_start(run));
+    DPT_TRY(dpt_check_is_alone(o) ? dpt_check_alone(run)
+            : plan->forward_only  ? dpt_run_infer(run)
+                                  : dpt_run_train(run));
+    DPT_TRY(dpt_profile_finish(profile));
+    return dpt_check_finish(run);
 }
 
 static int run_shard(void *context, const dpt_world_options *world)
@@ -117,6 +128,7 @@ static int run_shard(void *context, const dpt_world_options *world)
     options.session.world = *world;
     dpt_run run = {&options, job->plan, .leads = world->shard_id == 0};
     dpt_status status = execute(&run);
+    dpt_check_destroy(run.checker);
     dpt_session_destroy(run.session, status);
     dpt_arena_free(&run.arena);
     int exit_code = dpt_status_report(status, program);

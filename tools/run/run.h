@@ -11,6 +11,7 @@ typedef struct dpt_run_options {
     const char *save, *log;
     dpt_strings fetches;
     dpt_profile_options profile;
+    bool check;
     bool test_only;
     const char *checkpoint_dir;
     int64_t checkpoint_every; /* 0: not given */
@@ -22,8 +23,9 @@ typedef struct dpt_run {
     const dpt_run_options *options;
     const dpt_plan *plan;
     dpt_session *session;
-    bool leads;      /* it is shard 0, which alone prints and writes files */
-    int stop_signal; /* the signal, caught by any shard, that ended the run early; or 0 */
+    struct dpt_checker *checker; /* NULL without --check */
+    bool leads;                  /* it is shard 0, which alone prints and writes files */
+    int stop_signal;             /* the signal, caught by any shard, that ended the run early; or 0 */
     dpt_arena arena;
 } dpt_run;
 

@@ -6,7 +6,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-enum { MAX_SPANS = 200000 };
+enum { MAX_SPANS = 100000 };
 
 struct dpt_trace {
     double start;

@@ -1,6 +1,7 @@
 /* The training loop: steps, test passes and checkpoints on their schedules, and the final weights. */
 #include "formats/weights.h"
 #include "support/clock.h"
+#include "tools/run/check.h"
 #include "tools/run/checkpoints.h"
 #include "tools/run/log.h"
 #include "tools/run/progress.h"
@@ -147,7 +148,7 @@ static dpt_status train(trainer *t)
         last += dpt_now() - start;
         if (moment != DPT_GOING_ON)
             return finish(t, moment);
-        DPT_TRY(dpt_session_step(session, dpt_signal_caught(), &result));
+        DPT_TRY(dpt_check_step(t->run, dpt_signal_caught(), &result));
         double now = dpt_now();
         DPT_TRY(dpt_log_write(&t->log, "train", NULL, done + 1, now - last, &result));
         dpt_progress_update(&t->progress, done + 1, now - last, &result);
