@@ -52,7 +52,7 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
 
     /* (X, [scale], [bias], mean, var, [count]) -> Y, [mean], [var], [saved_mean], [saved_inv_std], [count].
      * With a count, mean and var are Caffe's running sums, which it divides. lower-batch-norm replaces this op and its
-     * gradient by the five that follow them. */
+     * gradient by the ops that follow them. */
     [DPT_OP_SPATIAL_BN] = {"SpatialBN", NULL, "xWWwwW", "xWWWWW", "is_test:i epsilon:f momentum:f num_batches:i",
         DPT_HAS_TEST_MODE | DPT_DECAYS, dpt_infer_spatial_bn,
         .gradient = {DPT_OP_SPATIAL_BN_GRADIENT, "i0 i1 g0 o3 o4", "0 1 2"}, .weights = 6, 1, 1},
@@ -68,6 +68,8 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
      * not the sums over its own rows. frozen=1: the statistics did not depend on X. */
     [DPT_OP_BATCH_NORM_GRADIENT] = {"BatchNormGradient", NULL, "xWxllXXWW", "XPPX", "frozen:i",
         DPT_IS_INTERNAL | DPT_AVERAGES, dpt_infer_batch_norm_gradient},
+    /* (X, [scale], [bias], saved_mean, saved_inv_std) -> the Y that BatchNorm gave. */
+    [DPT_OP_BATCH_NORM_AGAIN] = {"BatchNormAgain", NULL, "xWWll", "x", "relu:i", DPT_IS_INTERNAL, dpt_infer_batch_norm},
     [DPT_OP_CHANNEL_MOMENTS] = {"ChannelMoments", NULL, "x", "p", "", DPT_IS_INTERNAL | DPT_AVERAGES,
         dpt_infer_channel_moments},
     /* (mean, var, [count]) -> stats */

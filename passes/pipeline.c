@@ -52,6 +52,7 @@ static const struct {
     /* Optimise one replica. simplify goes first: a copy or a shape operand would hide a pattern. */
     {"simplify", dpt_pass_simplify, true},
     {"fuse-batch-norm", dpt_pass_fuse_batch_norm, true},
+    {"recompute", dpt_pass_recompute, true},
     {"fuse-relu", dpt_pass_fuse_relu, true},
     {"fuse-update", dpt_pass_fuse_update, true},
 

@@ -94,6 +94,7 @@ static void add_conv(dpt_node *node, const dpt_conv *conv)
 static const dpt_kernel kernels[] = {
     {"BatchNorm", dpt_cpu_batch_norm},
     {"BatchNormGradient", dpt_cpu_batch_norm_gradient},
+    {"BatchNormAgain", dpt_cpu_batch_norm_again},
     {"ChannelMoments", dpt_cpu_channel_moments},
     {NULL},
 };

@@ -33,6 +33,7 @@ DPT_MUST_USE dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, 
 int64_t dpt_cpu_block(const dpt_node *node, int64_t channels);
 void dpt_cpu_batch_norm(dpt_node *node);
 void dpt_cpu_batch_norm_gradient(dpt_node *node);
+void dpt_cpu_batch_norm_again(dpt_node *node);
 void dpt_cpu_channel_moments(dpt_node *node);
 
 /* False, having added nothing, if the convolution does not suit it. */

@@ -77,14 +77,15 @@ static void bind(dpt_args *args, dpt_tensor *const operands[DPT_MAX_OPERANDS])
 
 INLINE void forward(const dpt_norm *n, strip s, int64_t lanes)
 {
-    if (!n->given_stats)
+    if (n->stats && !n->given_stats)
         measure(n, s, lanes);
     if (!n->y)
         return;
     dpt_args args = n->args;
     bind(&args, (dpt_tensor *[DPT_MAX_OPERANDS]){n->factors, n->stats, n->scale, n->bias, n->saved_mean,
                                                  n->saved_inv_std, n->moments});
-    dpt_formula_norm_factors(&args, 0, s.first, s.first + lanes);
+    if (n->stats)
+        dpt_formula_norm_factors(&args, 0, s.first, s.first + lanes);
     const float *x = dpt_data(n->x), *addend = dpt_data(n->addend), floor = args.relu ? 0 : -INFINITY;
     float *y = dpt_data(n->y), f[3][MAX_LANES];
     load_factors(n, s, lanes, f);
@@ -197,6 +198,11 @@ void dpt_cpu_batch_norm(dpt_node *node)
 void dpt_cpu_batch_norm_gradient(dpt_node *node)
 {
     add(node, dpt_norm_backward);
+}
+
+void dpt_cpu_batch_norm_again(dpt_node *node)
+{
+    add(node, dpt_norm_again);
 }
 
 void dpt_cpu_channel_moments(dpt_node *node)

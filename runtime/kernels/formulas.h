@@ -19,7 +19,7 @@
     X(sigmoid_gradient) X(tanh) X(tanh_gradient) X(weighted_sum) X(max_gradient) X(binary) X(add_bias) X(sum_columns) \
     X(accumulate) X(dropout) X(dropout_gradient) X(fill_constant) X(fill_random) \
     X(max_pool) X(max_pool_gradient) X(average_pool) X(average_pool_gradient) X(lrn_scale) X(lrn) X(lrn_gradient) \
-    X(stored_moments) X(running_moments) X(norm_factors) X(norm) X(norm_mask) X(norm_gradient_factors) \
+    X(stored_moments) X(running_moments) X(norm_factors) X(saved_factors) X(norm) X(norm_mask) X(norm_gradient_factors) \
     X(norm_gradient) \
     X(softmax) X(softmax_gradient) X(softmax_loss_gradient) X(cross_entropy) X(cross_entropy_gradient) \
     X(sigmoid_loss_gradient) X(hinge_gradient) X(contrastive) X(contrastive_gradient) X(hits) X(label_mask) \

@@ -72,6 +72,16 @@ DPT_MAP(norm_factors)
     }
 }
 
+/* factors, saved_mean, [scale], [bias], saved_inv_std: the same factors again. */
+DPT_MAP(saved_factors)
+{
+    for (int64_t c = begin; c < end; c++) {
+        DPT_FLOATS_AT(0)[c] = DPT_FLOATS_AT(1)[c];
+        DPT_FLOATS_AT(0)[a->columns + c] = a->p[2] ? DPT_FLOATS_AT(4)[c] * DPT_FLOATS_AT(2)[c] : DPT_FLOATS_AT(4)[c];
+        DPT_FLOATS_AT(0)[2 * a->columns + c] = a->p[3] ? DPT_FLOATS_AT(3)[c] : 0;
+    }
+}
+
 /* The maps have a row for each block of channels of each sample. */
 DPT_PORTABLE int64_t dpt_norm_channel(const dpt_image_args *image, int64_t row, int64_t column)
 {

@@ -39,6 +39,8 @@ typedef struct dpt_norm {
 } dpt_norm;
 
 dpt_norm dpt_norm_forward(dpt_node *node, int64_t block);
+/* BatchNormAgain has no `stats`: this adds the task that fills `factors`. */
+dpt_norm dpt_norm_again(dpt_node *node, int64_t block);
 /* ChannelMoments has only `x` and `stats`. */
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
 /* `masked` is where dY + dY2, masked by Y, must be written; with neither it is `dy` itself. */

@@ -96,6 +96,21 @@ static void batch_norm_gradient(dpt_node *node)
         DPT_LAUNCH(node, norm_gradient, map_grid(&n), n.dx, n.x, n.masked, n.saved_mean, n.factors);
 }
 
+dpt_norm dpt_norm_again(dpt_node *node, int64_t block)
+{
+    dpt_norm n = norm_of(node, block, false);
+    dpt_tensor *bias = dpt_optional_input(node, 2, 1), *mean = dpt_input(node, 3, 1), *inv_std = dpt_input(node, 4, 1);
+    DPT_LAUNCH(node, saved_factors, n.args, n.factors, mean, n.scale, bias, inv_std);
+    n.y = dpt_output(node, 0, block, NULL);
+    return n;
+}
+
+static void batch_norm_again(dpt_node *node)
+{
+    dpt_norm n = dpt_norm_again(node, dpt_input_block(node, 0));
+    DPT_LAUNCH(node, norm, map_grid(&n), n.y, n.x, n.factors);
+}
+
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block)
 {
     dpt_norm n = norm_of(node, block, true);
@@ -127,6 +142,11 @@ static void running_moments(dpt_node *node)
 }
 
 const dpt_kernel dpt_norm_kernels[] = {
-    {"BatchNorm", batch_norm},         {"BatchNormGradient", batch_norm_gradient}, {"ChannelMoments", channel_moments},
-    {"StoredMoments", stored_moments}, {"RunningMoments", running_moments},        {NULL},
+    {"BatchNorm", batch_norm},
+    {"BatchNormGradient", batch_norm_gradient},
+    {"BatchNormAgain", batch_norm_again},
+    {"ChannelMoments", channel_moments},
+    {"StoredMoments", stored_moments},
+    {"RunningMoments", running_moments},
+    {NULL},
 };

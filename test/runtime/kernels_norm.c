@@ -65,6 +65,11 @@ static void test_forward(const batch *b)
     expect_op(DPT_OP_BATCH_NORM, TENSORS(x, NULL, NULL, stats), DPT_ATTRS(e), TENSORS(bare));
     expect_op(DPT_OP_BATCH_NORM, TENSORS(x, b->scale, b->bias, NULL, addend), DPT_ATTRS(e, DPT_INT("relu", 1)),
               TENSORS(fused));
+    expect_op(DPT_OP_BATCH_NORM_AGAIN, TENSORS(x, b->scale, b->bias, b->mean, b->inv_std), DPT_NO_ATTRS, TENSORS(y));
+    EACH (i, x)
+        bare->at[i] = fmax(bare->at[i], 0);
+    expect_op(DPT_OP_BATCH_NORM_AGAIN, TENSORS(x, NULL, NULL, b->mean, b->inv_std), DPT_ATTRS(DPT_INT("relu", 1)),
+              TENSORS(bare));
 }
 
 /* Y and DY2 are optional. REPLICAS devices hold the same rows, and have summed their gradients if there are several. */
