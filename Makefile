@@ -103,7 +103,7 @@ $(BUILD)/test/%: $(BUILD)/obj/test/%.o $(call layers,testing report compiler run
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(RUNTIME_LIBS) $(BASE_LIBS) $(LDLIBS)
 
-LLVM = $(patsubst %/bin/FileCheck,%,$(lastword $(wildcard /usr/lib/llvm-*/bin/FileCheck)))
+LLVM = $(shell printf '%s\n' /usr/lib/llvm-*/bin/FileCheck | sort -V | sed -n '$$s,/bin/FileCheck,,p')
 check: all $(TEST_PROGRAMS)
 	$(PYTHON) -B $(LLVM)/build/utils/lit/lit.py -sv --timeout 300 -Dbuild=$(abspath $(BUILD)) -Dllvm=$(LLVM) \
 		-Dsanitize=$(SANITIZE) $(TESTS)
