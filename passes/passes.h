@@ -33,6 +33,7 @@ dpt_pass dpt_pass_simplify;
 dpt_pass dpt_pass_fuse_batch_norm;
 dpt_pass dpt_pass_recompute;
 dpt_pass dpt_pass_fuse_relu;
+dpt_pass dpt_pass_fuse_softmax_loss;
 dpt_pass dpt_pass_fuse_update;
 dpt_pass dpt_pass_sync_batch_norm;
 dpt_pass dpt_pass_insert_allreduce;

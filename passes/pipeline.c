@@ -54,6 +54,7 @@ static const struct {
     {"fuse-batch-norm", dpt_pass_fuse_batch_norm, true},
     {"recompute", dpt_pass_recompute, true},
     {"fuse-relu", dpt_pass_fuse_relu, true},
+    {"fuse-softmax-loss", dpt_pass_fuse_softmax_loss, true},
     {"fuse-update", dpt_pass_fuse_update, true},
 
     /* Parallelise. Cloning comes last, so that the others see one replica. */
