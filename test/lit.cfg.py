@@ -20,6 +20,9 @@ config.test_exec_root = os.path.join(build, "test/output")
 config.environment["PATH"] = os.pathsep.join([f"{build}/bin", f"{params['llvm']}/bin", os.environ["PATH"]])
 config.environment["PYTHONPATH"] = os.path.join(here, "support")
 config.substitutions += [
+    # Splits the test into its own folder, goes there, and makes Caffe2 nets of the parts that are named NAME.net.
+    ("%nets", f"rm -rf %t && split-file %s %t && cd %t && %python {here}/support/netdefs.py *.net"),
+    ("%each_refused", f"{here}/support/each-refused %s"),
     ("%python", f"{sys.executable} -B"),
     ("%build", build),
     ("%root", os.path.dirname(here)),
