@@ -21,6 +21,8 @@ dpt_flags dpt_session_flags(dpt_arena *arena, dpt_session_options *options)
          .list = &options->data.feeds},
         {"--train-data", "DB", "read this in place of the path in the plan", .text = &options->data.path},
         {"--test-data", "DB", "the same for test passes", .text = &options->test_data},
+        {"--db-type", "lmdb|leveldb|minidb", "fail unless the databases are of this kind",
+         .text = &options->data.db_type},
         {"--test-feed", "NAME=FILE.npy", "rows for an input of the test net", .list = &options->test_feeds},
         {"--synthetic", NULL, "random inputs, made once, for benchmarks", .on = &options->data.synthetic},
         {"--shuffle", NULL, "reorder the samples in each epoch", .on = &options->data.shuffle},
@@ -67,7 +69,8 @@ static dpt_status open_data(dpt_session *s)
     train.seed = dpt_session_seed(s);
     train.path_flag = "--train-data";
     dpt_data_options test = {
-        s->options.test_feeds, s->options.test_data, "--test-data", train.synthetic, false, train.seed, train.readers};
+        s->options.test_feeds, s->options.test_data,    "--test-data", train.synthetic, false, train.seed,
+        train.readers,         .db_type = train.db_type};
     if ((test.path || test.feeds.count) && !s->plan->message->n_tests)
         return dpt_error("this plan has no test net; compile it with --test-data or --test-net");
     for (size_t i = DPT_STEP_PROGRAM; i < s->program_count; i += i == DPT_STEP_PROGRAM ? 1 : 2)

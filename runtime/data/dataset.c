@@ -95,6 +95,8 @@ static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, cons
                       set->options.path_flag),
             "%s", message.path);
     }
+    if (set->options.db_type)
+        message.db_type = (char *)set->options.db_type;
     DPT_TRY(dpt_source_open(&message, source));
     return agree_on_size(set, origin, message.path, dpt_source_size(*source));
 }

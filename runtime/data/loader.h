@@ -14,8 +14,9 @@ typedef struct dpt_data_options {
     bool synthetic;        /* random inputs, made once */
     bool shuffle;
     uint64_t seed;
-    int64_t readers;   /* decoding threads; 0: as many as suit the sources */
-    bool allows_unfed; /* an input with no feed and no source is left as zeros, for the caller to replace */
+    int64_t readers;     /* decoding threads; 0: as many as suit the sources */
+    bool allows_unfed;   /* an input with no feed and no source is left as zeros, for the caller to replace */
+    const char *db_type; /* if set, what every database must be */
 } dpt_data_options;
 
 typedef struct dpt_loader dpt_loader;

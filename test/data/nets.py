@@ -72,6 +72,8 @@ def test_deploy_net():
     compile_net = "dpt-compile", "net", "-o", "plan", "--forward-only", "--test-data=db"
     says(run(*compile_net, status=1), "3x6x8", "--resize and --crop")
     says(run(*compile_net, "--crop=4", "--db-type=leveldb", status=1), "type leveldb, found lmdb")
+    run(*compile_net, "--crop=4")
+    says(run("dpt-run", "plan", "--db_type=minidb", status=1), "type minidb, found lmdb")
 
 
 def test_every_topology_trains_on_the_same_crops():
