@@ -19,6 +19,7 @@ static const struct {
     dpt_pass *run;
     bool is_optional; /* -O0 leaves it out */
     dpt_stage reaches;
+    bool needs_runtime; /* stock Caffe2 has no ops for what it makes, so --emit caffe2 leaves it out */
 } passes[] = {
     {"import", import},
     {"new-head", dpt_pass_new_head}, /* first, so that the old head's weights are not an error */
@@ -50,18 +51,18 @@ static const struct {
     {"keep-reference", dpt_pass_keep_reference},
 
     /* Optimise one replica. simplify goes first: a copy or a shape operand would hide a pattern. */
-    {"simplify", dpt_pass_simplify, true},
-    {"fuse-batch-norm", dpt_pass_fuse_batch_norm, true},
-    {"recompute", dpt_pass_recompute, true},
-    {"fuse-relu", dpt_pass_fuse_relu, true},
-    {"fuse-softmax-loss", dpt_pass_fuse_softmax_loss, true},
-    {"fuse-update", dpt_pass_fuse_update, true},
+    {"simplify", dpt_pass_simplify, true, .needs_runtime = true},
+    {"fuse-batch-norm", dpt_pass_fuse_batch_norm, true, .needs_runtime = true},
+    {"recompute", dpt_pass_recompute, true, .needs_runtime = true},
+    {"fuse-relu", dpt_pass_fuse_relu, true, .needs_runtime = true},
+    {"fuse-softmax-loss", dpt_pass_fuse_softmax_loss, true, .needs_runtime = true},
+    {"fuse-update", dpt_pass_fuse_update, true, .needs_runtime = true},
 
     /* Parallelise. Cloning comes last, so that the others see one replica. */
     {"sync-batch-norm", dpt_pass_sync_batch_norm},
     {"insert-allreduce", dpt_pass_insert_allreduce, .reaches = DPT_STAGE_REDUCED},
     {"split-batch", dpt_pass_split_batch, .reaches = DPT_STAGE_SPLIT},
-    {"bucket", dpt_pass_bucket, true},
+    {"bucket", dpt_pass_bucket, true, .needs_runtime = true},
     {"insert-broadcast", dpt_pass_insert_broadcast, .reaches = DPT_STAGE_BROADCAST},
     {"clone", dpt_pass_clone, .reaches = DPT_STAGE_CLONED},
 };
@@ -80,10 +81,11 @@ static dpt_status check_pass_name(dpt_model *model, const char *name)
 dpt_status dpt_compile(dpt_model *model, dpt_pass_observer *after_each)
 {
     const char *stop_after = model->options.stop_after;
+    bool for_caffe2 = dpt_equal(model->options.emit, "caffe2");
     if (stop_after)
         DPT_TRY(check_pass_name(model, stop_after));
     for (size_t i = 0; i < DPT_COUNT(passes); i++) {
-        if (!passes[i].is_optional || !model->options.no_optimize) {
+        if (!(passes[i].is_optional && model->options.no_optimize) && !(passes[i].needs_runtime && for_caffe2)) {
             dpt_status status = passes[i].run(model);
             if (status)
                 return status->place || status->exit_code != 1 ? status : DPT_AT(status, "%s", model->options.net);

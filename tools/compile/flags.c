@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -166,6 +167,55 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
     return (dpt_flags){dpt_arena_copy(arena, flags, sizeof flags), DPT_COUNT(flags)};
 }
 
+/* As dpt-run has them. Their defaults wait for finish_job, which must see what was given. */
+static dpt_flags job_flags(dpt_arena *arena, dpt_caffe2_job *job)
+{
+    *job = (dpt_caffe2_job){.shard_id = -1, .timeout_seconds = -1};
+    const dpt_flag flags[] = {
+        {.help = "Several machines, with --emit caffe2"},
+        {"--shard-id", "K", "the shard that this PlanDef is for", .integer = &job->shard_id},
+        {"--run-id", "ID", "tells apart the runs that share a rendezvous; each needs its own", .text = &job->run_id},
+        {"--file-store-path", "DIR", "meet in this folder, which all shards see", .text = &job->file_store_path},
+        {"--redis-host", "HOST", "meet at this Redis server", .text = &job->redis_host},
+        {"--redis-port", "PORT", "its port (default 6379)", .integer = &job->redis_port, .at_least = 1},
+        {"--interface --distributed-interfaces", "NAME", "the network to use (default: that of the host name)",
+         .text = &job->interface},
+        {"--transport --distributed-transport", "tcp|ibverbs", "how Gloo moves gradients (default tcp)",
+         .text = &job->transport},
+        {"--timeout", "SECONDS", "how long a silent shard is waited for (default 60)", .number = &job->timeout_seconds},
+    };
+    return (dpt_flags){dpt_arena_copy(arena, flags, sizeof flags), DPT_COUNT(flags)};
+}
+
+static dpt_status finish_job(const dpt_options *o, dpt_caffe2_job *job)
+{
+    enum { MAX_TIMEOUT_SECONDS = 1000000 };
+    if (!dpt_equal(o->emit, "caffe2")) {
+        bool is_given = job->shard_id >= 0 || job->run_id || job->file_store_path || job->redis_host ||
+                        job->redis_port || job->interface || job->transport || job->timeout_seconds >= 0;
+        return is_given ? dpt_usage_error("--shard-id and the rendezvous flags are for --emit caffe2; every shard runs "
+                                          "the same dpt plan, so give them to dpt-run")
+                        : DPT_OK;
+    }
+    if (o->stop_after)
+        return dpt_usage_error("--stop-after leaves a plan that Caffe2 cannot run; look at it with --emit text");
+    if (o->test_net || o->test_data || o->test_interval || o->test_iters)
+        return dpt_usage_error("a plan for Caffe2 has no test passes; leave the --test flags out");
+    if (job->shard_id >= o->shards || (job->shard_id < 0 && o->shards > 1))
+        return dpt_usage_error("each shard has its own PlanDef; give a --shard-id from 0 to %" PRId64, o->shards - 1);
+    if (o->shards > 1 && !job->file_store_path == !job->redis_host)
+        return dpt_usage_error("the shards need one place to meet; give --file-store-path or --redis-host");
+    if (job->redis_port > UINT16_MAX || (job->redis_port && !job->redis_host))
+        return dpt_usage_error("expected --redis-port to be at most %d, and to come with --redis-host", UINT16_MAX);
+    if (job->timeout_seconds == 0 || job->timeout_seconds > MAX_TIMEOUT_SECONDS)
+        return dpt_usage_error("expected a --timeout above 0, and of at most %d seconds", MAX_TIMEOUT_SECONDS);
+    job->shard_id = job->shard_id < 0 ? 0 : job->shard_id;
+    job->redis_port = job->redis_port ? job->redis_port : 6379;
+    job->transport = job->transport ? job->transport : "tcp";
+    job->timeout_seconds = job->timeout_seconds < 0 ? 60 : job->timeout_seconds;
+    return DPT_OK;
+}
+
 dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *const *words,
                                    dpt_compile_command *out_command)
 {
@@ -176,7 +226,8 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         {.help = "Output"},
         {"-o", "PLAN", "where to write the plan", .text = &out_command->output},
         {"--save-net", "FILE", "write the net as --num-labels changed it, in its own format", .text = &o->save_net},
-        {"--emit", "plan|text", "dpt's plan (default), or its listing", .text = &o->emit},
+        {"--emit", "plan|text|caffe2", "dpt's plan (default), its listing, or a PlanDef for stock Caffe2",
+         .text = &o->emit},
         {"--stop-after", "PASS", "end the compile early, to look at it with --emit text", .text = &o->stop_after},
         {"--print-after-all", NULL, "list the plan on stderr after each pass", .on = &out_command->print_after_all},
     };
@@ -187,7 +238,7 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
         "PlanDef, a Caffe net or a Caffe solver, binary or text.",
         "  dpt-compile net.pb -o plan.pb --devices 4 --shards 2\n"
         "  dpt-compile deploy.prototxt --weights old.caffemodel --num-labels 10 --train-data train_lmdb -o plan.pb",
-        {shaping, {flags, DPT_COUNT(flags)}},
+        {shaping, {flags, DPT_COUNT(flags)}, job_flags(arena, &out_command->job)},
     };
     DPT_TRY(dpt_flags_parse(arena, &command, count, words, &operands, &out_command->done));
     if (out_command->done)
@@ -198,5 +249,6 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
     if (!out_command->output && !dpt_equal(o->emit, "text"))
         return dpt_usage_error("expected -o PLAN, or --emit text to print the plan");
     out_command->output = out_command->output ? out_command->output : "-";
+    DPT_TRY(finish_job(o, &out_command->job));
     return dpt_compile_flags_finish(arena, out_command);
 }

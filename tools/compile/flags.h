@@ -2,11 +2,12 @@
 #ifndef DPT_TOOLS_COMPILE_FLAGS_H
 #define DPT_TOOLS_COMPILE_FLAGS_H
 
-#include "compiler/options.h"
+#include "compiler/caffe2/export.h"
 
 typedef struct dpt_compile_command {
     dpt_options options;
     const char *output;
+    dpt_caffe2_job job;
     bool print_after_all;
     bool done;                      /* it asked only for help */
     dpt_strings inputs, stepvalues; /* as typed */

@@ -32,10 +32,13 @@ static dpt_status compile(dpt_model *model, const dpt_compile_command *command)
     DPT_TRY(dpt_compile_flags_protect(command, model->init_path));
     DPT_FOR (path, model->solver.weights)
         DPT_TRY(dpt_compile_flags_protect(command, path));
+    bool for_caffe2 = dpt_equal(model->options.emit, "caffe2");
+    if (for_caffe2) /* first, since it adds to the summary */
+        DPT_TRY(dpt_export_caffe2(model, &command->job, command->output));
     const Dpt__Plan *plan = dpt_export_plan(&model->arena, model);
     if (dpt_equal(model->options.emit, "text"))
         DPT_TRY(write_listing(plan, command->output));
-    else
+    else if (!for_caffe2)
         DPT_TRY(dpt_export_plan_file(model, plan, command->output));
     if (model->options.save_net)
         DPT_TRY(dpt_save_net(model, model->options.save_net));
@@ -44,7 +47,7 @@ static dpt_status compile(dpt_model *model, const dpt_compile_command *command)
     DPT_FOR (warning, model->warnings)
         dpt_say("warning: %s", warning);
     DPT_FOR (reason, model->missing)
-        if (!model->options.stop_after)
+        if (!model->options.stop_after && !for_caffe2)
             dpt_say("warning: dpt-run cannot run this plan: %s", reason);
     return DPT_OK;
 }
