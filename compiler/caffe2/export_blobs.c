@@ -59,7 +59,7 @@ static void measure(assigner *a, dpt_stock_net first, dpt_stock_net end)
         a->values[output->value->id].last_read = SIZE_MAX;
     DPT_FOR (value, graph->values) {
         usage *use = &a->values[value->id];
-        if (!use->is_written && (value->input || use->last_read)) {
+        if (!use->is_written && use->last_read) {
             use->blob = value->state ? &a->states[value->state->index] : DPT_NEW(a->e->arena, dpt_blob, 1);
             use->blob->holds = value;
         }
