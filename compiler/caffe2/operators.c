@@ -6,7 +6,7 @@
 static const char stray_arguments[] =
     "use_cudnn exhaustive_search cudnn_exhaustive_search ws_nbytes_limit cudnn_ws_nbytes_limit order engine "
     "deterministic cudnn_state shared_buffer enable_tensor_core force_algo force_algo_fwd force_algo_dgrad "
-    "force_algo_wgrad use_gpu_engine inplace is_test values seed random_seed net_pos do_not_prune";
+    "force_algo_wgrad use_gpu_engine inplace is_test values seed random_seed net_pos do_not_prune dimensions";
 
 static bool convert(dpt_arena *arena, const Caffe2__Argument *arg, dpt_attr *out)
 {
@@ -137,14 +137,16 @@ dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op s
     if (info->flags & DPT_IS_INTERNAL)
         info = &dpt_ops[DPT_OP_UNKNOWN];
     dpt_op_kind kind = (dpt_op_kind)(info - dpt_ops);
+    const char *layer = def->name && *def->name ? def->name : def->n_output ? def->output[0] : def->type;
+    dpt_builder builder = {graph, layer, source.origin, def->is_gradient_op && !kind ? DPT_GRADIENT : DPT_FORWARD};
+    if (dpt_caffe2_is_compound(def))
+        return dpt_caffe2_add_compound(&builder, def, inputs, out_values);
     dpt_attrs attrs = {0};
     bool channels_last;
     DPT_TRY(DPT_AT(dpt_caffe2_arguments(arena, def, info, &attrs), "%s", source.origin));
     DPT_TRY(DPT_AT(read_order(arena, info, &attrs, &channels_last), "%s", source.origin));
     dpt_attr values = kind == DPT_OP_GIVEN_TENSOR_FILL ? take_values(arena, def->type, &attrs) : (dpt_attr){0};
 
-    const char *layer = def->name && *def->name ? def->name : def->n_output ? def->output[0] : def->type;
-    dpt_builder builder = {graph, layer, source.origin, def->is_gradient_op && !kind ? DPT_GRADIENT : DPT_FORWARD};
     dpt_value **slots = DPT_NEW(arena, dpt_value *, def->n_input + 1);
     const char **names = DPT_NEW(arena, const char *, def->n_output + 1);
     dpt_values in = {slots, 0};
