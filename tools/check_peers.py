@@ -21,7 +21,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 BATCH, UPDATES, DEVICES, SHARDS, CLASSES = 8, 5, 2, 2, 3
 IMAGE = (1, 28, 28)
-ALLOWED = 2e-5  # in any one value; weights and outputs are of the order of 1
+ALLOWED = 2e-5
 INPUT = ["--input", "data=" + "x".join(map(str, (BATCH, *IMAGE)))]
 PARALLEL = ["--devices", str(DEVICES), "--shards", str(SHARDS), "--sync-bn"]
 TRAIN = ["--feed", "data=data.npy", "--feed", "label=label.npy", "--iters", str(UPDATES)]
@@ -133,6 +133,11 @@ def read_safetensors(path: str) -> "dict[str, Any]":
     }
 
 
+def difference(theirs: Any, ours: Any) -> float:
+    """The largest in any value; relative for values above 1, such as Caffe's running sums."""
+    return float((abs(theirs - ours) / np.maximum(abs(ours), 1)).max()) if theirs.size == ours.size else np.inf
+
+
 class Checks:
     def __init__(self, programs: Path, peers: Path) -> None:
         self.programs, self.peers, self.failures, self.runs = programs, peers, 0, 0
@@ -145,7 +150,7 @@ class Checks:
         return [str(python), "-B", str(ROOT / "tools/check_peers.py"), "--as-peer", function, *arguments]
 
     def report(self, what: str, pairs: "list[tuple[Any, Any]]") -> None:
-        differences = [np.abs(a.ravel() - b.ravel()).max() if a.size == b.size else np.inf for a, b in pairs]
+        differences = [difference(a.ravel(), b.ravel()) for a, b in pairs]
         largest = float(np.max(differences))
         matches = largest <= ALLOWED  # not so for NaN
         self.failures += not matches
@@ -223,7 +228,7 @@ def main() -> int:
     for program in (checks.programs / "dpt-run", peers / "caffe/bin/python", peers / "caffe2/bin/python"):
         if not program.exists():
             sys.exit(f"{program} does not exist; run make, and see docs/caffe2.md for the peers")
-    print(f"The largest difference in any value, of which {ALLOWED:.0e} is allowed:")
+    print(f"The largest difference in any value (relative, above 1), of which {ALLOWED:.0e} is allowed:")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         checks.all()
