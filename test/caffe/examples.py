@@ -1,5 +1,5 @@
 # RUN: %python %s %t %root
-"""The Caffe examples learn, on a few images of their own size."""
+"""The Caffe examples learn and pass --check, on a few images of their own size."""
 
 import sys
 
@@ -22,6 +22,7 @@ def test_solver():
     run("dpt-compile", f"{EXAMPLES}/caffe/solver.prototxt", *flags, "-o", "plan")
     assert run_plan("--iters=15", "--save=out.caffemodel")[-1]["outputs"]["accuracy"] > 0.9
     assert list(read_caffemodel("out.caffemodel")) == ["conv1", "conv2", "score"]
+    run("dpt-run", "plan", "--check")
 
 
 def test_shared_weights():
@@ -31,6 +32,7 @@ def test_shared_weights():
     assert losses[-1] < 0.8 * losses[0], losses
     saved = read_caffemodel("out.caffemodel")
     same(saved["decode1"][0], saved["encode1"][0])
+    run("dpt-run", "plan", "--check")
 
 
 run_cases(globals())
