@@ -11,7 +11,7 @@ typedef struct dpt_op dpt_op;
 typedef struct dpt_value dpt_value;
 
 /* The numbers of these four are those of plan.proto, which explains them. */
-typedef enum { DPT_REPLICATED, DPT_SPLIT, DPT_PARTIAL, DPT_LOCAL } dpt_placement;
+typedef enum { DPT_REPLICATED, DPT_SPLIT, DPT_PARTIAL, DPT_LOCAL, DPT_SLICED } dpt_placement;
 typedef enum { DPT_FORWARD, DPT_GRADIENT, DPT_UPDATE } dpt_role;
 typedef enum { DPT_CONSTANT, DPT_PARAMETER, DPT_FROZEN, DPT_STATISTIC, DPT_OPTIMIZER } dpt_state_kind;
 typedef enum { DPT_OUTPUT_BLOB, DPT_OUTPUT_LOSS, DPT_OUTPUT_RATE, DPT_OUTPUT_STOP } dpt_output_kind;

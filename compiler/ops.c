@@ -218,7 +218,7 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
     /* (w, [h], [v], [g], lr, [counter], [gradient scale]) -> w, [h], [v]: decay and any solver's rule, in one pass.
      * The rules are in runtime/kernels/formulas_update.h. No g means 0. */
     [DPT_OP_UPDATE] = {"Update", NULL, "wWWWwCW", "wWW", "rule:s lr_mult:f decay:f l1:i momentum:f momentum2:f "
-        "epsilon:f offset:i", DPT_IS_INTERNAL | DPT_IS_OPTIMIZER, dpt_infer_in_place, .weights = 1},
+        "epsilon:f offset:i", DPT_IS_INTERNAL | DPT_IS_OPTIMIZER, dpt_infer_in_place, dpt_place_update, .weights = 1},
     /* Over the batches of one update, from 0: keep * itself + scale * X. */
     [DPT_OP_ACCUMULATE] = {"Accumulate", NULL, "g", "x", "keep:f scale:f", DPT_IS_INTERNAL, dpt_infer_same},
     /* 1 on a shard that has been asked to stop, else 0. */
@@ -244,6 +244,11 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
         DPT_IS_FILL | DPT_IS_RANDOM | DPT_NO_GRADIENT, dpt_infer_fill},
 
     [DPT_OP_ALLREDUCE] = {"Allreduce", NULL, "a*", "w*", "", DPT_IS_INTERNAL | DPT_IS_COLLECTIVE, dpt_infer_in_place,
+        dpt_place_collective},
+    /* Both cut their operands, laid end to end, into one run for each owner of a slice. */
+    [DPT_OP_REDUCE_SCATTER] = {"ReduceScatter", NULL, "g*", "w*", "", DPT_IS_INTERNAL | DPT_IS_COLLECTIVE,
+        dpt_infer_in_place, dpt_place_reduce_scatter},
+    [DPT_OP_ALLGATHER] = {"Allgather", NULL, "w*", "w*", "", DPT_IS_INTERNAL | DPT_IS_COLLECTIVE, dpt_infer_in_place,
         dpt_place_collective},
     /* Reads the first device of shard 0, and writes every device. */
     [DPT_OP_BROADCAST] = {"Broadcast", NULL, "a*", "w*", "", DPT_IS_INTERNAL | DPT_IS_COLLECTIVE, dpt_infer_in_place,

@@ -34,7 +34,7 @@ typedef struct dpt_options {
     int64_t num_labels;
     bool freeze_bn, forward_only;
 
-    bool sync_bn, no_overlap, no_optimize;
+    bool sync_bn, no_overlap, shard_optimizer, no_optimize;
     double bucket_size_mb;
     const char *emit;
     const char *stop_after;

@@ -224,6 +224,21 @@ dpt_status dpt_place_collective(const dpt_placing *p)
     return DPT_OK;
 }
 
+dpt_status dpt_place_reduce_scatter(const dpt_placing *p)
+{
+    set_outputs(p, DPT_SLICED);
+    return DPT_OK;
+}
+
+/* It treats each element alone, so a slice of the gradient gives that slice of the results. */
+dpt_status dpt_place_update(const dpt_placing *p)
+{
+    dpt_status status = place_by_letters(p);
+    if (any_is(p, DPT_SLICED))
+        set_outputs(p, DPT_SLICED);
+    return status;
+}
+
 static bool mark_reduced(const dpt_placements *placements, const dpt_value *value)
 {
     bool is_new = value->placement == DPT_PARTIAL && !placements->reduced[value->id];

@@ -20,7 +20,7 @@ dpt_infer_rule dpt_infer_counter, dpt_infer_learning_rate, dpt_infer_optimizer, 
 typedef dpt_status dpt_place_rule(const dpt_placing *placing);
 dpt_place_rule dpt_place_unknown, dpt_place_batch_norm, dpt_place_sum, dpt_place_product, dpt_place_binary_gradient,
     dpt_place_sum_reduce_like, dpt_place_scale, dpt_place_weighted_sum, dpt_place_as_first, dpt_place_take_rows,
-    dpt_place_by_last_axis, dpt_place_stop_request, dpt_place_collective;
+    dpt_place_by_last_axis, dpt_place_stop_request, dpt_place_collective, dpt_place_reduce_scatter, dpt_place_update;
 
 typedef void dpt_gradient_rule(const dpt_backward *backward);
 dpt_gradient_rule dpt_gradient_div, dpt_gradient_scale, dpt_gradient_pow, dpt_gradient_sum, dpt_gradient_weighted_sum,

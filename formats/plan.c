@@ -48,7 +48,7 @@ static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *progr
     for (size_t i = 0; i < program->n_values; i++) {
         const Dpt__Value *value = program->values[i];
         DPT_TRY(check_tensor(plan, value->type, value->shape));
-        REQUIRE(is_index(value->device, plan->devices) && (unsigned)value->placement <= DPT__PLACEMENT__LOCAL);
+        REQUIRE(is_index(value->device, plan->devices) && (unsigned)value->placement <= DPT__PLACEMENT__SLICED);
         REQUIRE(is_index(value->state, plan->n_states) && is_index(value->input, program->n_inputs));
     }
     for (size_t i = 0; i < program->n_ops; i++)

@@ -39,6 +39,7 @@ dpt_pass dpt_pass_sync_batch_norm;
 dpt_pass dpt_pass_insert_allreduce;
 dpt_pass dpt_pass_split_batch;
 dpt_pass dpt_pass_bucket;
+dpt_pass dpt_pass_shard_optimizer;
 dpt_pass dpt_pass_insert_broadcast;
 dpt_pass dpt_pass_clone;
 dpt_pass dpt_pass_verify;

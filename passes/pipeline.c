@@ -63,6 +63,7 @@ static const struct {
     {"insert-allreduce", dpt_pass_insert_allreduce, .reaches = DPT_STAGE_REDUCED},
     {"split-batch", dpt_pass_split_batch, .reaches = DPT_STAGE_SPLIT},
     {"bucket", dpt_pass_bucket, true, .needs_runtime = true},
+    {"shard-optimizer", dpt_pass_shard_optimizer}, /* where it cannot apply, it still says so */
     {"insert-broadcast", dpt_pass_insert_broadcast, .reaches = DPT_STAGE_BROADCAST},
     {"clone", dpt_pass_clone, .reaches = DPT_STAGE_CLONED},
 };

@@ -3,6 +3,7 @@
  *   - each value is written once, before it is read, and no state is read after it is overwritten;
  *   - each op gets its inputs as its placement rule needs them, so no partial reaches an update, an output or a state;
  *   - only a partial is reduced, once, and nothing else reads it;
+ *   - only an Update reads a sliced gradient or history, and its weights are gathered as that gradient was scattered;
  *   - each mean over the batch divides by the global count;
  *   - each device reads only its own values and takes part in every collective, so all wait in the same order;
  *   - every state that a graph reads has been broadcast. */
@@ -28,6 +29,11 @@ static bool *overwritten(const verifier *v, const dpt_value *value)
                            (size_t)value->state->index];
 }
 
+static bool reduces(const dpt_op *op)
+{
+    return dpt_op_is(op, DPT_OP_ALLREDUCE) || dpt_op_is(op, DPT_OP_REDUCE_SCATTER);
+}
+
 static dpt_status check_read(const verifier *v, const dpt_value *value, bool reads_data)
 {
     if (!v->values[value->id].is_written && (value->producer || (!value->input && !value->state)))
@@ -46,11 +52,11 @@ static dpt_status check_dataflow(const verifier *v, const dpt_op *op)
         const dpt_value *value = op->inputs[i];
         if (!value && dpt_signature_requires(op->info->inputs, i) && !dpt_op_reads_shape(op, i))
             return dpt_error("input %zu is absent", i);
-        if (value && dpt_op_is(op, DPT_OP_ALLREDUCE) && v->values[value->id].is_read)
+        if (value && reduces(op) && v->values[value->id].is_read)
             return dpt_error("'%s' is used both whole and in parts, or is reduced twice", value->name);
         if (value)
             DPT_TRY(check_read(v, value, !dpt_op_reads_shape(op, i)));
-        if (value && dpt_op_is(op, DPT_OP_ALLREDUCE))
+        if (value && reduces(op))
             v->values[value->id].is_reduced = true;
     }
     for (size_t i = 0; i < op->output_count; i++) {
@@ -58,7 +64,8 @@ static dpt_status check_dataflow(const verifier *v, const dpt_op *op)
         if (!value)
             continue;
         if (v->values[value->id].is_written || value->producer != op ||
-            (value->state && *overwritten(v, value) && !dpt_op_is(op, DPT_OP_BROADCAST)))
+            (value->state && *overwritten(v, value) && !dpt_op_is(op, DPT_OP_BROADCAST) &&
+             !dpt_op_is(op, DPT_OP_ALLGATHER)))
             return dpt_error("'%s' is written twice", value->name);
         v->values[value->id].is_written = true;
         if (value->state)
@@ -73,7 +80,7 @@ static dpt_status check_placement(verifier *v, const dpt_op *op)
     dpt_placing p = {op, in, DPT_NEW(&v->scratch, dpt_need, op->input_count), in + op->input_count};
     for (size_t i = 0; i < op->input_count; i++) {
         in[i] = op->inputs[i] ? op->inputs[i]->placement : DPT_REPLICATED;
-        if (op->inputs[i] && dpt_op_is(op, DPT_OP_ALLREDUCE) && in[i] != DPT_PARTIAL)
+        if (op->inputs[i] && reduces(op) && in[i] != DPT_PARTIAL)
             return dpt_error("'%s' is reduced, but it is not partial", op->inputs[i]->name);
     }
     DPT_TRY(dpt_op_place(&p));
@@ -86,13 +93,48 @@ static dpt_status check_placement(verifier *v, const dpt_op *op)
         const dpt_value *value = op->outputs[i];
         if (value && value->placement != p.out[i])
             return dpt_error("'%s' does not have the placement that its op gives it", value->name);
-        if (value && value->state && value->placement != DPT_REPLICATED)
+        if (value && value->state && value->placement != DPT_REPLICATED && value->placement != DPT_SLICED)
             return dpt_error("the state '%s' would differ between devices", value->name);
     }
     bool averages = dpt_op_has(op, DPT_AVERAGES) && dpt_op_touches(op, DPT_SPLIT);
     if (v->model->stages & DPT_STAGE_SPLIT &&
         dpt_attr_int(&op->attrs, "replicas", 1) != (averages ? dpt_model_replicas(v->model) : 1))
         return dpt_error("it does not divide by the global count");
+    return DPT_OK;
+}
+
+static bool is_sliced(const dpt_value *value)
+{
+    return value && value->placement == DPT_SLICED;
+}
+
+/* Whether the Allgather's operand INDEX has the place that its gradient had, so that both are cut alike. */
+static bool mirrors_scatter(const dpt_op *gather, size_t index)
+{
+    const dpt_value *weights = gather->inputs[index], *first = gather->inputs[0];
+    const dpt_op *update = weights->producer;
+    if (!is_sliced(weights) || !dpt_op_is(update, DPT_OP_UPDATE) || update->outputs[0] != weights ||
+        gather->outputs[index]->state != weights->state)
+        return false;
+    const dpt_op *scatter = first->producer->inputs[3]->producer;
+    return dpt_op_is(scatter, DPT_OP_REDUCE_SCATTER) && scatter->output_count == gather->input_count &&
+           scatter->outputs[index] == update->inputs[3];
+}
+
+static dpt_status check_slices(const dpt_op *op)
+{
+    bool updates_slice = dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(op->inputs[3]);
+    for (size_t i = 0; i < op->input_count; i++) {
+        const dpt_value *value = op->inputs[i];
+        if (!value)
+            continue;
+        if (dpt_op_is(op, DPT_OP_ALLGATHER)) {
+            if (!mirrors_scatter(op, i))
+                return dpt_error("'%s' is not gathered as its gradient was scattered", value->name);
+        } else if (is_sliced(value) != (updates_slice && i >= 1 && i <= 3)) {
+            return dpt_error("'%s' is used both whole and in slices", value->name);
+        }
+    }
     return DPT_OK;
 }
 
@@ -127,6 +169,7 @@ static dpt_status check_op(verifier *v, const dpt_op *op)
     if (v->model->stages & DPT_STAGE_CLONED)
         DPT_TRY(check_devices(v, op));
     DPT_TRY(check_dataflow(v, op));
+    DPT_TRY(check_slices(op));
     return v->is_parallel ? check_placement(v, op) : DPT_OK;
 }
 
@@ -135,11 +178,14 @@ static dpt_status check_graph(verifier *v)
     const dpt_graph *graph = v->graph;
     DPT_FOR (op, graph->ops)
         DPT_TRY(DPT_AT(check_op(v, op), "%s op %zu (%s)", graph->name, op_at, op->type));
+    DPT_FOR (op, graph->ops)
+        if (dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(op->outputs[0]) && !v->values[op->outputs[0]->id].is_read)
+            return dpt_error("'%s' is updated in slices, and never gathered", op->outputs[0]->name);
     DPT_FOR (output, graph->outputs) {
         for (int device = 0; device < (output->copies ? graph->devices : 1); device++) {
             const dpt_value *value = output->copies ? output->copies[device] : output->value;
             DPT_TRY(check_read(v, value, true));
-            if (v->is_parallel && value->placement == DPT_PARTIAL)
+            if (v->is_parallel && (value->placement == DPT_PARTIAL || is_sliced(value)))
                 return dpt_error("the output '%s' is not reduced", output->name);
         }
     }

@@ -25,6 +25,9 @@ typedef struct dpt_shard {
     int local_devices; /* on this machine, of all the shards that share it */
     dpt_team *team;
     dpt_world *world;
+    /* A sharded optimiser cuts each bucket in `slices`. Device d has the slice first_slice + d % own_slices. Each shard
+     * has one, unless the back end's `create` says otherwise. */
+    int64_t slices, first_slice, own_slices;
     void *own;            /* the back end's */
     dpt_text description; /* which the back end fills: what runs where */
 } dpt_shard;
@@ -53,7 +56,10 @@ typedef struct dpt_conv {
     bool relu;                    /* of Y */
 } dpt_conv;
 
-/* The operands of one Allreduce: the same run of memory on each device, summed in place. */
+/* After a ReduceScatter, a device need hold only its slice of the sum. An Allgather gives it the other slices. */
+typedef enum { DPT_ALLREDUCE, DPT_REDUCE_SCATTER, DPT_ALLGATHER } dpt_collective;
+
+/* The operands of one collective: the same run of memory on each device, changed in place. */
 typedef struct dpt_bucket {
     void *const *data; /* by device */
     size_t count;
@@ -61,6 +67,7 @@ typedef struct dpt_bucket {
     /* With `shares_memory`, only the first device's copy need hold the sum, and this many elements at its start need
      * not be summed at all: the updates that read them do that. */
     size_t deferred;
+    dpt_collective collective; /* for all but Allreduce, `count` is a multiple of the shard's `slices` */
 } dpt_bucket;
 
 typedef struct dpt_kernel {
@@ -97,8 +104,8 @@ struct dpt_backend {
     void (*conv_layouts)(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
     void (*add_conv)(dpt_node *node, const dpt_conv *conv);
 
-    /* Sums over all devices and shards. Every device starts each reduce in the same order, goes on, and waits before it
-     * reads the result. What `reduce_create` makes lasts until `destroy`. */
+    /* Collectives over all devices and shards. Every device starts each reduce in the same order, goes on, and waits
+     * before it reads the result. What `reduce_create` makes lasts until `destroy`. */
     dpt_status (*reduce_create)(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
     dpt_status (*reduce_start)(dpt_device *device, void *reduce);
     dpt_status (*reduce_wait)(dpt_device *device, void *reduce);
@@ -117,6 +124,9 @@ static inline size_t dpt_slice_start(size_t count, int index, int devices)
     size_t start = dpt_align(count / (size_t)devices * (size_t)index, 16);
     return index >= devices || start > count ? count : start;
 }
+
+/* Does BUCKET's collective between the shards, on DATA: this shard's copy of it, in host memory. */
+DPT_MUST_USE dpt_status dpt_bucket_exchange(const dpt_bucket *bucket, dpt_world *world, void *data);
 
 /* The cores that this process may use. */
 int dpt_core_count(void);

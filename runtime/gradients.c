@@ -23,7 +23,7 @@ static int32_t walk_back(dpt_gradients *g, const Dpt__Op *update, size_t size_by
             dpt_plan_value_bytes(program->values[value]) != size_bytes)
             continue;
         const Dpt__Op *writer = program->ops[g->writers[value] - 1];
-        if (writer->role == DPT__ROLE__GRADIENT || dpt_equal(writer->type, "Allreduce"))
+        if (writer->role == DPT__ROLE__GRADIENT || dpt_has_word("Allreduce ReduceScatter", writer->type))
             return value;
         g->is_visited[value] = true;
         int32_t found = writer->role == DPT__ROLE__UPDATE ? walk_back(g, writer, size_bytes) : -1;
@@ -118,7 +118,7 @@ dpt_status dpt_gradients_read(const dpt_gradients *gradients, size_t state, floa
     const char *name = gradients->session->plan->message->states[state]->name;
     int32_t value = gradients->values[state] - 1;
     const dpt_tensor *tensor = value < 0 ? NULL : gradients->step->routines[0].values[value];
-    if (!tensor || tensor->block != 1 || tensor->type != DPT_FLOAT)
+    if (!tensor || tensor->is_sliced || tensor->block != 1 || tensor->type != DPT_FLOAT)
         return dpt_error("this plan holds no whole gradient of '%s'", name);
     if (is_used_up(gradients, value))
         return dpt_error("this net updates '%s' before its last gradient is ready", name);

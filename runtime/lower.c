@@ -85,7 +85,7 @@ static dpt_status add_op(builder *b)
 {
     dpt_node *node = &b->node;
     await_inputs(b, node->op);
-    if (dpt_equal(node->op->type, "Allreduce")) {
+    if (b->lowering.bindings->reduces[node->index]) {
         add_reduce(b);
         return DPT_OK;
     }

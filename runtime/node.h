@@ -23,8 +23,10 @@ struct dpt_tensor {
     size_t offset_bytes;
     bool is_shared;             /* one copy serves all the devices of the shard */
     int64_t parts, part_stride; /* if above 1, its value is the sum of this many, each so many elements further */
-    dpt_tensor *companion;      /* what its kernel left for its gradient's */
-    dpt_tensor *other_layout;   /* a list of the same value's copies */
+    bool is_sliced;             /* only `slice_count` elements, from `slice_first` on, mean anything here */
+    int64_t slice_first, slice_count;
+    dpt_tensor *companion;    /* what its kernel left for its gradient's */
+    dpt_tensor *other_layout; /* a list of the same value's copies */
 };
 
 typedef struct dpt_task dpt_task;

@@ -137,6 +137,9 @@ static dpt_status load(dpt_session *s)
     s->devices = DPT_NEW(&s->arena, dpt_device, (size_t)shard->devices);
     for (int d = 0; d < shard->devices; d++)
         s->devices[d] = (dpt_device){shard, d, dpt_world_rank(shard->world) * shard->devices + d};
+    shard->slices = dpt_world_size(shard->world);
+    shard->first_slice = dpt_world_rank(shard->world);
+    shard->own_slices = 1;
     DPT_TRY(dpt_team_create(shard->devices, shard->local_devices <= dpt_core_count(), &shard->team));
     DPT_TRY(dpt_backend_create(shard));
     DPT_TRY(dpt_storage_create(s->plan->message, step ? step : s->plan->message->step, s->devices, &s->storage));
@@ -255,6 +258,16 @@ dpt_status dpt_session_write_state(dpt_session *session, size_t index, const voi
 dpt_status dpt_session_broadcast_state(dpt_session *session)
 {
     return dpt_storage_broadcast(&session->storage);
+}
+
+bool dpt_session_is_scattered(const dpt_session *session)
+{
+    return session->storage.is_scattered;
+}
+
+dpt_status dpt_session_gather_state(dpt_session *session)
+{
+    return dpt_storage_gather(&session->storage);
 }
 
 dpt_status dpt_session_copy_states(dpt_session *session, dpt_arena *arena, const void ***out_states)

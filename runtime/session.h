@@ -74,6 +74,10 @@ DPT_MUST_USE dpt_status dpt_session_read_state(dpt_session *session, size_t inde
 DPT_MUST_USE dpt_status dpt_session_write_state(dpt_session *session, size_t index, const void *data);
 /* Collective. Gives every shard the state of shard 0. */
 DPT_MUST_USE dpt_status dpt_session_broadcast_state(dpt_session *session);
+/* A step of a sharded optimiser leaves its state in slices, which cannot be read or copied until it is gathered. */
+bool dpt_session_is_scattered(const dpt_session *session);
+/* Collective, if the state is scattered; otherwise it does nothing. */
+DPT_MUST_USE dpt_status dpt_session_gather_state(dpt_session *session);
 /* A copy of every state in ARENA, by index; NULL for a handle. Fails if a weight is not finite. */
 DPT_MUST_USE dpt_status dpt_session_copy_states(dpt_session *session, dpt_arena *arena, const void ***out_states);
 

@@ -108,6 +108,7 @@ dpt_status dpt_session_step(dpt_session *session, bool wants_stop, dpt_result *o
         DPT_TRY(dpt_team_run(session->shard.team, run_batch, &job));
     }
     session->iteration++;
+    session->storage.is_scattered = session->storage.has_slices;
     for (size_t i = 0; i < program->n_outputs; i++)
         session->values[i] = session->scalars[i];
     *out_result = dpt_session_result(session, program);

@@ -35,7 +35,7 @@ void dpt_storage_destroy(dpt_storage *storage)
     *storage = (dpt_storage){0};
 }
 
-/* Where devices share memory, a state is kept once unless an op other than Update writes it. */
+/* Where devices share memory, a state is kept once unless an op other than Update or Allgather writes it. */
 static bool *find_private_states(dpt_storage *storage, const Dpt__Program *step)
 {
     bool *is_private = DPT_NEW(&storage->arena, bool, storage->plan->n_states);
@@ -44,10 +44,43 @@ static bool *find_private_states(dpt_storage *storage, const Dpt__Program *step)
     for (size_t at = 0; at < step->n_ops; at++) {
         const Dpt__Op *op = step->ops[at];
         for (size_t i = 0; i < op->n_outputs; i++)
-            if (op->outputs[i] >= 0 && step->values[op->outputs[i]]->state >= 0 && !dpt_equal(op->type, "Update"))
+            if (op->outputs[i] >= 0 && step->values[op->outputs[i]]->state >= 0 &&
+                !dpt_has_word("Update Allgather", op->type))
                 is_private[step->values[op->outputs[i]]->state] = true;
     }
     return is_private;
+}
+
+/* What a run of BYTES takes once it can be cut in equal slices. */
+static size_t pad_for_slices(const dpt_storage *s, size_t bytes)
+{
+    return dpt_align(bytes, (size_t)s->shard->slices * DPT_ALIGNMENT);
+}
+
+static void place_state(dpt_storage *s, size_t state, bool *is_placed)
+{
+    is_placed[state] = true;
+    s->offsets[state] = s->state_bytes;
+    s->state_bytes += dpt_align(dpt_state_bytes(s->plan->states[state]), DPT_ALIGNMENT);
+}
+
+/* The weights of an Allgather lie as their gradients do in their bucket, so that it works in place. */
+static void place_states(dpt_storage *s, const Dpt__Program *step, const bool *is_private, bool wanted)
+{
+    bool *is_placed = DPT_NEW(&s->arena, bool, s->plan->n_states);
+    for (size_t at = 0; at < step->n_ops; at++) {
+        const Dpt__Op *op = step->ops[at];
+        size_t start = s->state_bytes;
+        for (size_t i = 0; dpt_equal(op->type, "Allgather") && i < op->n_inputs; i++) {
+            int32_t state = op->inputs[i] < 0 ? -1 : step->values[op->inputs[i]]->state;
+            if (state >= 0 && is_private[state] == wanted && !is_placed[state])
+                place_state(s, (size_t)state, is_placed);
+        }
+        s->state_bytes = start + pad_for_slices(s, s->state_bytes - start);
+    }
+    for (size_t i = 0; i < s->plan->n_states; i++)
+        if (is_private[i] == wanted && !is_placed[i])
+            place_state(s, i, is_placed);
 }
 
 dpt_status dpt_storage_create(const Dpt__Plan *plan, const Dpt__Program *step, dpt_device *devices,
@@ -57,16 +90,11 @@ dpt_status dpt_storage_create(const Dpt__Plan *plan, const Dpt__Program *step, d
     *s = (dpt_storage){plan, devices->shard, devices};
     s->blocks = DPT_NEW(&s->arena, char *, (size_t)s->shard->devices);
     s->offsets = DPT_NEW(&s->arena, size_t, plan->n_states);
+    s->history_slices = DPT_NEW(&s->arena, dpt_history_slice *, plan->n_states);
     const bool *is_private = find_private_states(s, step);
-    for (int wanted = true; wanted >= false; wanted--) {
-        s->private_bytes = s->state_bytes;
-        for (size_t i = 0; i < plan->n_states; i++) {
-            if (is_private[i] == wanted) {
-                s->offsets[i] = s->state_bytes;
-                s->state_bytes += dpt_align(dpt_state_bytes(plan->states[i]), DPT_ALIGNMENT);
-            }
-        }
-    }
+    place_states(s, step, is_private, true);
+    s->private_bytes = s->state_bytes;
+    place_states(s, step, is_private, false);
     for (int d = 0; d < s->shard->devices; d++)
         DPT_TRY(dpt_storage_alloc(s, d, d ? s->private_bytes : s->state_bytes, (void **)&s->blocks[d]));
     return DPT_OK;
@@ -133,12 +161,12 @@ static dpt_status check_reduce(const dpt_storage *s, const Dpt__Program *program
         sound = bytes && bytes == dpt_plan_value_bytes(program->values[op->inputs[i]]) &&
                 bytes == dpt_plan_value_bytes(program->values[op->outputs[i]]);
     }
-    return sound ? DPT_OK : dpt_error("an Allreduce does not name each device's operands; compile the plan again");
+    return sound ? DPT_OK : dpt_error("a collective does not name each device's operands; compile the plan again");
 }
 
 /* Lays the members out with the deferred ones first. Gives the size of one device's copy. */
 static size_t lay_out(const Dpt__Program *program, const Dpt__Op *op, size_t members, const bool *is_summed,
-                      size_t *out_offsets, size_t *out_deferred_bytes)
+                      size_t alignment, size_t *out_offsets, size_t *out_deferred_bytes)
 {
     size_t bytes = 0;
     for (int summed = false; summed <= true; summed++) {
@@ -146,11 +174,24 @@ static size_t lay_out(const Dpt__Program *program, const Dpt__Op *op, size_t mem
         for (size_t m = 0; m < members; m++) {
             if (is_summed[op->outputs[m]] == summed) {
                 out_offsets[m] = bytes;
-                bytes += dpt_align(dpt_plan_value_bytes(program->values[op->inputs[m]]), MEMBER_ALIGNMENT);
+                bytes += dpt_align(dpt_plan_value_bytes(program->values[op->inputs[m]]), alignment);
             }
         }
     }
     return bytes;
+}
+
+/* Marks the part of SUM, at OFFSET in a bucket of BYTES, that lies in DEVICE's slice of the bucket. */
+static void cut(const dpt_shard *shard, size_t device, size_t offset, size_t bytes, dpt_tensor *sum)
+{
+    int64_t each = (int64_t)(bytes / sizeof(float)) / shard->slices, count = dpt_count(sum);
+    int64_t first =
+        (shard->first_slice + (int64_t)device % shard->own_slices) * each - (int64_t)(offset / sizeof(float));
+    int64_t end = first + each < count ? first + each : count;
+    first = first < 0 ? 0 : first;
+    sum->is_sliced = shard->slices > 1;
+    sum->slice_first = first < end ? first : 0;
+    sum->slice_count = first < end ? end - first : 0;
 }
 
 static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_t at, const bool *is_summed,
@@ -160,8 +201,11 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
     DPT_TRY(check_reduce(s, program, op));
     bool shares = s->shard->backend->shares_memory;
     size_t devices = (size_t)s->shard->devices, members = op->n_inputs / devices, deferred_bytes;
+    bool scatters = dpt_equal(op->type, "ReduceScatter");
     size_t *offsets = DPT_NEW(&s->arena, size_t, members),
-           bytes = lay_out(program, op, members, is_summed, offsets, &deferred_bytes);
+           bytes = lay_out(program, op, members, is_summed, scatters ? DPT_ALIGNMENT : MEMBER_ALIGNMENT, offsets,
+                           &deferred_bytes);
+    bytes = scatters ? pad_for_slices(s, bytes) : bytes;
     dpt_type type = program->values[op->inputs[0]]->type == DPT__TYPE__TYPE_DOUBLE ? DPT_DOUBLE : DPT_FLOAT;
     void **data = DPT_NEW(&s->arena, void *, devices);
     for (size_t d = 0; d < devices; d++) {
@@ -176,10 +220,56 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
                 pinned(s, program->values[out], (char *)data[shares ? 0 : d] + offsets[m]);
             sum->parts = offsets[m] < deferred_bytes ? (int64_t)devices : 1;
             sum->part_stride = (int64_t)(bytes / sizeof(float));
+            if (scatters)
+                cut(s->shard, d, offsets[m], bytes, sum);
         }
     }
-    dpt_bucket bucket = {data, bytes / dpt_type_size(type), type, deferred_bytes / dpt_type_size(type)};
+    dpt_bucket bucket = {data, bytes / dpt_type_size(type), type, deferred_bytes / dpt_type_size(type),
+                         scatters ? DPT_REDUCE_SCATTER : DPT_ALLREDUCE};
     return s->shard->backend->reduce_create(s->shard, &bucket, &bindings->reduces[at]);
+}
+
+static dpt_status bind_gather(dpt_storage *s, const Dpt__Program *program, size_t at, dpt_bindings *bindings)
+{
+    const Dpt__Op *op = program->ops[at];
+    DPT_TRY(check_reduce(s, program, op));
+    size_t devices = (size_t)s->shard->devices, members = op->n_inputs / devices, bytes = 0;
+    void **data = DPT_NEW(&s->arena, void *, devices);
+    bool sound = program == s->plan->step;
+    for (size_t i = 0; sound && i < op->n_inputs; i++) {
+        const dpt_tensor *weights = bindings->values[op->inputs[i]];
+        if (i % members == 0) {
+            data[i / members] = dpt_data(weights);
+            bytes = 0;
+        }
+        sound = weights && bindings->values[op->outputs[i]] && dpt_data(weights) == (char *)data[i / members] + bytes;
+        bytes += dpt_align(dpt_plan_value_bytes(program->values[op->inputs[i]]), DPT_ALIGNMENT);
+    }
+    if (!sound)
+        return dpt_error("an Allgather does not name each device's weights once; compile the plan again");
+    size_t count = pad_for_slices(s, bytes) / sizeof(float);
+    bool is_idle = s->shard->backend->shares_memory && s->shard->slices == 1;
+    dpt_bucket bucket = {data, count, DPT_FLOAT, is_idle ? count : 0, DPT_ALLGATHER};
+    return s->shard->backend->reduce_create(s->shard, &bucket, &bindings->reduces[at]);
+}
+
+/* Of the devices that have the same slice, the first speaks for all. */
+static void note_histories(dpt_storage *s, const Dpt__Program *program, const Dpt__Op *update,
+                           dpt_tensor *const *tensors)
+{
+    const dpt_tensor *gradient = update->n_inputs > 3 && update->inputs[3] >= 0 ? tensors[update->inputs[3]] : NULL;
+    if (!gradient || !gradient->is_sliced || update->device < 0 || update->device >= s->shard->own_slices)
+        return;
+    for (size_t i = 1; i < 3; i++) {
+        int32_t state = update->inputs[i] < 0 ? -1 : program->values[update->inputs[i]]->state;
+        if (state < 0 || dpt_state_bytes(s->plan->states[state]) != gradient->buffer->size_bytes)
+            continue;
+        dpt_history_slice *slice = DPT_NEW(&s->arena, dpt_history_slice, 1);
+        *slice = (dpt_history_slice){(size_t)state, (size_t)gradient->slice_first, (size_t)gradient->slice_count,
+                                     update->device, s->history_slices[state]};
+        s->history_slices[state] = slice;
+        s->has_slices = true;
+    }
 }
 
 dpt_status dpt_storage_bind(dpt_storage *storage, const Dpt__Program *program, dpt_bindings *out_bindings)
@@ -188,9 +278,15 @@ dpt_status dpt_storage_bind(dpt_storage *storage, const Dpt__Program *program, d
                                    DPT_NEW(&storage->arena, void *, program->n_ops)};
     DPT_TRY(bind_states(storage, program, out_bindings->values));
     const bool *is_summed = find_summed_values(storage, program, out_bindings->values);
-    for (size_t at = 0; at < program->n_ops; at++)
-        if (dpt_equal(program->ops[at]->type, "Allreduce"))
+    for (size_t at = 0; at < program->n_ops; at++) {
+        const Dpt__Op *op = program->ops[at];
+        if (dpt_has_word("Allreduce ReduceScatter", op->type))
             DPT_TRY(bind_reduce(storage, program, at, is_summed, out_bindings));
+        else if (dpt_equal(op->type, "Allgather"))
+            DPT_TRY(bind_gather(storage, program, at, out_bindings));
+        else if (dpt_equal(op->type, "Update"))
+            note_histories(storage, program, op, out_bindings->values);
+    }
     return DPT_OK;
 }
 
@@ -216,6 +312,9 @@ static dpt_status write_bytes(dpt_storage *s, size_t offset, size_t size_bytes, 
 
 dpt_status dpt_storage_read(dpt_storage *storage, size_t state, void *out_data)
 {
+    if (storage->is_scattered && storage->history_slices[state])
+        return dpt_error("--shard-optimizer keeps '%s' in slices; it is whole only after a save or a checkpoint",
+                         storage->plan->states[state]->name);
     return read_bytes(storage, storage->offsets[state], dpt_state_bytes(storage->plan->states[state]), out_data);
 }
 

@@ -5,6 +5,7 @@
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/allreduce_ring_chunked.h>
+#include <gloo/alltoall.h>
 #include <gloo/barrier.h>
 #include <gloo/broadcast.h>
 #include <gloo/config.h>
@@ -212,6 +213,13 @@ std::shared_ptr<transport::Device> open_ibverbs()
 #endif
     throw std::runtime_error("it finds no InfiniBand device on this machine; use --transport tcp");
 }
+
+template <typename T> void add(T *out, const T *a, const T *b, size_t count)
+{
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        out[i] = a[i] + b[i];
+}
 } // namespace
 
 struct dpt_gloo {
@@ -221,6 +229,7 @@ struct dpt_gloo {
     std::map<std::pair<void *, size_t>, std::unique_ptr<gloo::Algorithm>> verbs_rings;
     std::vector<std::vector<char>> own_addresses, peer_addresses; // TCP's, then any for ibverbs
     size_t tcp_address_bytes = 0;
+    std::vector<float> parts; // what each rank sent for a reduce-scatter
     std::string error;
 
     template <typename Work> bool attempt(Work work)
@@ -241,9 +250,7 @@ struct dpt_gloo {
         gloo::AllreduceOptions options(tcp);
         options.setOutput(data, count);
         options.setReduceFunction([](void *out, const void *a, const void *b, size_t n) {
-#pragma omp simd
-            for (size_t i = 0; i < n; i++)
-                static_cast<T *>(out)[i] = static_cast<const T *>(a)[i] + static_cast<const T *>(b)[i];
+            add(static_cast<T *>(out), static_cast<const T *>(a), static_cast<const T *>(b), n);
         });
         // The ring takes 4 (size - 1) rounds however little it carries; but it overlaps sums with transfers.
         if (count * sizeof(T) <= 4 << 20)
@@ -352,6 +359,25 @@ bool dpt_gloo_allreduce(dpt_gloo *gloo, void *data, size_t count, bool doubles)
     return gloo->attempt([&] {
         doubles ? gloo->allreduce(static_cast<double *>(data), count)
                 : gloo->allreduce(static_cast<float *>(data), count);
+    });
+}
+
+// Gloo's own reduce-scatter gives wrong sums when runs follow each other closely. An all-to-all moves as many bytes.
+bool dpt_gloo_reduce_scatter(dpt_gloo *gloo, float *data, size_t part_count)
+{
+    return gloo->attempt([&] {
+        size_t ranks = gloo->tcp->size, count = part_count * ranks;
+        if (gloo->verbs) // which serves no all-to-all
+            return gloo->allreduce(data, count);
+        gloo->parts.resize(std::max(gloo->parts.size(), count));
+        gloo::AlltoallOptions options(gloo->tcp);
+        options.setInput(data, count);
+        options.setOutput(gloo->parts.data(), count);
+        gloo::alltoall(options);
+        size_t own = gloo->tcp->rank;
+        for (size_t rank = 0; rank < ranks; rank++)
+            if (rank != own)
+                add(data + own * part_count, data + own * part_count, &gloo->parts[rank * part_count], part_count);
     });
 }
 

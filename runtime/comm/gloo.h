@@ -28,6 +28,7 @@ bool dpt_gloo_connect(dpt_gloo *gloo);
 void dpt_gloo_abort(dpt_gloo *gloo);
 
 bool dpt_gloo_allreduce(dpt_gloo *gloo, void *data, size_t count, bool doubles);
+bool dpt_gloo_reduce_scatter(dpt_gloo *gloo, float *data, size_t part_count);
 bool dpt_gloo_broadcast(dpt_gloo *gloo, void *data, size_t size_bytes);
 bool dpt_gloo_allgather(dpt_gloo *gloo, void *data, size_t part_bytes);
 bool dpt_gloo_barrier(dpt_gloo *gloo);

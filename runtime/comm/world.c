@@ -226,6 +226,14 @@ dpt_status dpt_world_allreduce(dpt_world *world, void *data, size_t count, dpt_t
     return finish(world, &mask, dpt_gloo_allreduce(world->gloo, data, count, type == DPT_DOUBLE));
 }
 
+dpt_status dpt_world_reduce_scatter(dpt_world *world, float *data, size_t part_count)
+{
+    if (world->size == 1 || !part_count)
+        return DPT_OK;
+    sigset_t mask = hold_sigpipe();
+    return finish(world, &mask, dpt_gloo_reduce_scatter(world->gloo, data, part_count));
+}
+
 dpt_status dpt_world_broadcast(dpt_world *world, void *data, size_t size_bytes)
 {
     if (world->size == 1 || !size_bytes)

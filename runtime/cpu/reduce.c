@@ -1,5 +1,6 @@
 /* Allreduce in two levels. The devices of a shard each sum a slice into the first one's copy, always in the same order.
- * Then a thread of its own sums that between the shards, while the devices go on. */
+ * Then a thread of its own sums that between the shards, while the devices go on. ReduceScatter differs only
+ * between the shards, and Allgather has nothing to do within one, whose devices share the weights. */
 #include "runtime/cpu/cpu.h"
 
 #include <pthread.h>
@@ -34,7 +35,7 @@ static void *exchange(void *argument)
         pthread_mutex_unlock(&comm->lock);
         if (!r)
             return NULL;
-        dpt_status status = dpt_world_allreduce(comm->shard->world, r->bucket.data[0], r->bucket.count, r->bucket.type);
+        dpt_status status = dpt_bucket_exchange(&r->bucket, comm->shard->world, r->bucket.data[0]);
         if (status) {
             dpt_team_fail(comm->shard->team, status);
             return NULL;
@@ -122,8 +123,9 @@ dpt_status dpt_cpu_reduce_start(dpt_device *device, void *state)
         return DPT_OK;
     dpt_team_signal(shard->team, &r->ready);
     DPT_TRY(dpt_team_await(shard->team, &r->ready, everyone));
-    sum_slice(&r->bucket, shard->devices, first + dpt_slice_start(count, device->index, shard->devices),
-              first + dpt_slice_start(count, device->index + 1, shard->devices));
+    if (r->bucket.collective != DPT_ALLGATHER)
+        sum_slice(&r->bucket, shard->devices, first + dpt_slice_start(count, device->index, shard->devices),
+                  first + dpt_slice_start(count, device->index + 1, shard->devices));
     if (atomic_fetch_add(&r->summed, 1) + 1 < everyone)
         return DPT_OK;
     if (comm->has_thread)

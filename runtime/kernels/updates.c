@@ -75,14 +75,17 @@ dpt_update dpt_update_of(dpt_node *node)
     return u;
 }
 
-/* Of weights that the shard keeps once, each device updates a slice. */
+/* Of a sliced gradient, only that slice is updated. Devices that keep the weights once divide the work further. */
 static void update(dpt_node *node)
 {
     dpt_update u = dpt_update_of(node);
     const dpt_tensor *w = u.operands[0], *gradient = u.operands[3];
     int index = w->is_shared ? node->device->index : 0, devices = w->is_shared ? node->device->shard->devices : 1;
-    int64_t first = (int64_t)dpt_slice_start((size_t)dpt_count(w), index, devices);
-    u.args.columns = (int64_t)dpt_slice_start((size_t)dpt_count(w), index + 1, devices) - first;
+    bool is_sliced = gradient && gradient->is_sliced;
+    size_t count = (size_t)(is_sliced ? gradient->slice_count : dpt_count(w));
+    int64_t first = (int64_t)dpt_slice_start(count, index, devices);
+    u.args.columns = (int64_t)dpt_slice_start(count, index + 1, devices) - first;
+    first += is_sliced ? gradient->slice_first : 0;
     u.args.update.parts = gradient ? gradient->parts : 0;
     u.args.update.part_stride = gradient ? gradient->part_stride : 0;
     for (size_t i = 0; i < 4; i++)

@@ -242,6 +242,7 @@ static dpt_status save(dpt_runner *r, const char *path, bool is_snapshot)
 {
     if (!path)
         return dpt_error("the path is NULL");
+    DPT_TRY(dpt_session_gather_state(r->session));
     if (dpt_rank(r))
         return DPT_OK;
     dpt_arena arena = {0};

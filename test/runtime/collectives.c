@@ -32,6 +32,21 @@ static void check_allreduce(dpt_world *world, size_t count)
     free(floats);
 }
 
+/* Many in a row, with no barrier between them. */
+static void check_reduce_scatter(dpt_world *world, size_t part)
+{
+    size_t rank = (size_t)dpt_world_rank(world), size = (size_t)dpt_world_size(world), rank_sum = size * (size - 1) / 2;
+    float *floats = dpt_alloc(part * size, sizeof *floats);
+    for (size_t round = 0; round < (part > 1000 ? 1 : 8); round++) {
+        for (size_t i = 0; i < part * size; i++)
+            floats[i] = (float)(i % 1000 + round + rank);
+        CHECK_OK(dpt_world_reduce_scatter(world, floats, part));
+        for (size_t i = rank * part; i < (rank + 1) * part; i++)
+            CHECK(floats[i] == (float)((i % 1000 + round) * size + rank_sum));
+    }
+    free(floats);
+}
+
 static void check_copies(dpt_world *world, size_t part)
 {
     size_t rank = (size_t)dpt_world_rank(world), total = part * (size_t)dpt_world_size(world);
@@ -57,6 +72,7 @@ static int shard(void *context, const dpt_world_options *options)
     const size_t counts[] = {0, 1, 2, 7, 1000, 70001, 600001};
     for (size_t i = 0; i < DPT_COUNT(counts); i++) {
         check_allreduce(world, counts[i]);
+        check_reduce_scatter(world, counts[i] / 2);
         check_copies(world, counts[i]);
         CHECK_OK(dpt_world_barrier(world));
     }

@@ -18,6 +18,7 @@ static dpt_graph *compile_until(const char *pass)
     options.inputs.items = inputs;
     options.inputs.count = 1;
     options.stop_after = pass;
+    options.shard_optimizer = dpt_equal(pass, "shard-optimizer");
     model = dpt_model_create(&options);
     CHECK_OK(dpt_compile(model, NULL));
     return model->step;
@@ -112,6 +113,33 @@ static void break_reduces(void)
     EXPECT("is reduced, but it is not partial");
 }
 
+static void break_slices(void)
+{
+    dpt_op *gather = first(compile_until("shard-optimizer"), DPT_OP_ALLGATHER);
+    dpt_value *weights = gather->inputs[1];
+    gather->inputs[1] = gather->inputs[2];
+    gather->inputs[2] = weights;
+    weights = gather->outputs[1];
+    gather->outputs[1] = gather->outputs[2];
+    gather->outputs[2] = weights;
+    EXPECT("is not gathered as its gradient was scattered");
+
+    dpt_graph *step = compile_until("shard-optimizer");
+    gather = first(step, DPT_OP_ALLGATHER);
+    dpt_op_list ops = dpt_graph_take_ops(step);
+    DPT_FOR (op, ops)
+        if (op != gather)
+            dpt_graph_append(step, op);
+    EXPECT("'fc_b' is updated in slices, and never gathered");
+
+    step = compile_until("shard-optimizer");
+    append(step, DPT_OP_COPY, first(step, DPT_OP_UPDATE)->outputs[1], DPT_REPLICATED);
+    EXPECT("'fc_b_momentum' is used both whole and in slices");
+
+    first(compile_until("shard-optimizer"), DPT_OP_UPDATE)->inputs[1]->placement = DPT_REPLICATED;
+    EXPECT("'fc_b_momentum' is used both whole and in slices");
+}
+
 static void break_placement(void)
 {
     first(compile_until("insert-allreduce"), DPT_OP_FC_GRADIENT)->outputs[0]->placement = DPT_REPLICATED;
@@ -176,6 +204,7 @@ int main(int argc, char **argv)
     net = argv[1];
     break_dataflow();
     break_reduces();
+    break_slices();
     break_placement();
     break_devices();
     break_broadcast();

@@ -33,6 +33,8 @@ static const char *explain_start(dpt_arena *arena, const dpt_replica *r, const D
 {
     static const char *const kinds[] = {"a constant", "a parameter", "a frozen weight", "a running statistic",
                                         "the optimiser's state"};
+    if (value->placement == DPT__PLACEMENT__SLICED)
+        return "it is the optimiser's state, of which each shard or GPU keeps a slice up to date";
     if (value->state >= 0)
         return dpt_arena_format(arena, "it is %s, and every device starts each step with the same",
                                 kinds[r->plan->states[value->state]->kind]);
@@ -50,10 +52,11 @@ static dpt_reason explain_collective(dpt_arena *arena, const dpt_replica *r, siz
         if (op->outputs[i] == value && op->inputs[i] >= 0 && r->writers[op->inputs[i]] < (int32_t)at)
             reason.cause = op->inputs[i];
     const Dpt__Op *reader = r->first_readers[value] < 0 ? NULL : &r->ops.items[r->first_readers[value]].op;
-    reason.text = dpt_arena_format(
-        arena, "%s '%s' joins the copies of all %" PRId64 " devices, because %s needs the whole value", op->type,
-        op->layer, dpt_plan_replicas(r->plan),
-        reader ? dpt_arena_format(arena, "%s '%s'", reader->type, reader->layer) : "an output of the step");
+    reason.text = dpt_arena_format(arena, "%s '%s' joins the copies of all %" PRId64 " devices, because %s needs %s",
+                                   op->type, op->layer, dpt_plan_replicas(r->plan),
+                                   reader ? dpt_arena_format(arena, "%s '%s'", reader->type, reader->layer)
+                                          : "an output of the step",
+                                   dpt_equal(op->type, "ReduceScatter") ? "a slice of their sum" : "the whole value");
     return reason;
 }
 
@@ -75,6 +78,8 @@ static dpt_reason find_rule(const dpt_replica *r, size_t at, Dpt__Placement plac
                : rows >= 0    ? (dpt_reason){"sums over the batch, and has only this device's rows of", rows}
                : partial >= 0 ? (dpt_reason){"is linear, so the reduce can wait, in the partial", partial}
                               : (dpt_reason){"gives each device its own term of a sum", -1};
+    case DPT__PLACEMENT__SLICED:
+        return (dpt_reason){"works on only one slice, under --shard-optimizer, of", find_input(r, at, placement)};
     case DPT__PLACEMENT__LOCAL:
         return (dpt_reason){"has no --sync-bn, so it takes the statistics of this device's rows of", rows};
     default:

@@ -54,8 +54,8 @@ void dpt_report_attrs(FILE *stream, const Dpt__Op *op)
 static void print_results(FILE *stream, const Dpt__Program *program, const Dpt__Op *op)
 {
     static const char *const roles[] = {"forward", "gradient", "update"};
-    static const char *const placements[] = {"replicated", "split", "partial", "local"};
-    bool is_collective = dpt_has_word("Allreduce Broadcast", op->type);
+    static const char *const placements[] = {"replicated", "split", "partial", "local", "sliced"};
+    bool is_collective = dpt_has_word("Allreduce ReduceScatter Allgather Broadcast", op->type);
     size_t bytes = 0;
     fprintf(stream, "  # %s", is_collective ? "collective" : roles[op->role]);
     for (size_t i = 0; i < op->n_outputs; i++) {
@@ -67,7 +67,8 @@ static void print_results(FILE *stream, const Dpt__Program *program, const Dpt__
         if (!is_collective)
             fprintf(stream, "; %s%s%s %s", dpt_shape_text(&shape).text, value->type == DPT__TYPE__TYPE_FLOAT ? "" : ":",
                     value->type == DPT__TYPE__TYPE_FLOAT ? "" : dpt_type_name((dpt_type)value->type),
-                    value->state >= 0 ? "state" : placements[value->placement]);
+                    value->state >= 0 && value->placement != DPT__PLACEMENT__SLICED ? "state"
+                                                                                    : placements[value->placement]);
     }
     if (is_collective)
         fprintf(stream, "; %s", dpt_bytes_text((double)bytes).text);

@@ -107,12 +107,12 @@ static double *sweep(dpt_arena *arena, const dpt_replica *r, double *peak_bytes)
     return live;
 }
 
-/* CPU devices keep one copy of each state that no op but Update writes. */
+/* CPU devices keep one copy of each state that no op but Update or Allgather writes. */
 static void count_states(dpt_arena *arena, const dpt_replica *step, double *out_bytes, double *out_shared_bytes)
 {
     bool *is_private = DPT_NEW(arena, bool, step->plan->n_states);
     DPT_FOR (op, step->ops) {
-        for (size_t i = 0; op.info != &dpt_ops[DPT_OP_UPDATE] && i < op.op.n_outputs; i++) {
+        for (size_t i = 0; !dpt_has_word("Update Allgather", op.op.type) && i < op.op.n_outputs; i++) {
             const Dpt__Value *value = dpt_replica_output(step, &op.op, i);
             if (value && value->state >= 0)
                 is_private[value->state] = true;
@@ -134,7 +134,8 @@ dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step)
     double shared_bytes = 0;
     count_states(arena, step, &memory.state_bytes, &shared_bytes);
     DPT_FOR (op, step->ops)
-        memory.bucket_bytes += op.is_collective ? dpt_replica_input_bytes(step, &op.op) : 0;
+        memory.bucket_bytes +=
+            op.is_collective && op.info != &dpt_ops[DPT_OP_ALLGATHER] ? dpt_replica_input_bytes(step, &op.op) : 0;
     memory.live_bytes = sweep(arena, step, &memory.working_bytes);
     for (size_t i = 0; i < plan->n_tests; i++) {
         dpt_replica test = dpt_replica_make(arena, plan, plan->tests[i]->batch);

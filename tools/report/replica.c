@@ -70,6 +70,6 @@ const char *dpt_role_name(const dpt_replica_op *op)
 
 const char *dpt_placement_name(Dpt__Placement placement)
 {
-    static const char *const names[] = {"replicated", "split", "partial", "local"};
+    static const char *const names[] = {"replicated", "split", "partial", "local", "sliced"};
     return names[placement];
 }

@@ -119,12 +119,13 @@ static void print_outputs(FILE *stream, const Dpt__Plan *plan)
 
 static void print_reduces(FILE *stream, const Dpt__Plan *plan)
 {
-    int64_t calls = 0, early = 0;
+    int64_t calls = 0, early = 0, scatters = 0;
     double bytes = 0;
     for (size_t i = 0; i < plan->step->n_ops; i++) {
         const Dpt__Op *op = plan->step->ops[i];
-        if (!dpt_equal(op->type, "Allreduce"))
+        if (!dpt_has_word("Allreduce ReduceScatter", op->type))
             continue;
+        scatters += dpt_equal(op->type, "ReduceScatter");
         int64_t times = op->role == DPT__ROLE__UPDATE ? 1 : plan->accumulate;
         calls += times;
         early += op->role == DPT__ROLE__UPDATE ? 0 : times;
@@ -137,9 +138,13 @@ static void print_reduces(FILE *stream, const Dpt__Plan *plan)
         fputs("nothing", stream);
     else
         fprintf(stream, "%s a step, in %" PRId64 " Allreduce%s",
-                bytes > 0 ? dpt_bytes_text(bytes).text : "an unknown size", calls, dpt_plural(calls));
+                bytes > 0 ? dpt_bytes_text(bytes).text : "an unknown size", calls - scatters,
+                dpt_plural(calls - scatters));
     if (early)
         fprintf(stream, ", %" PRId64 " of them in mid-step", early);
+    if (scatters)
+        fprintf(stream, ", and %" PRId64 " ReduceScatter%s; as many Allgathers share the new weights", scatters,
+                dpt_plural(scatters));
 }
 
 static void print_costs(FILE *stream, const Dpt__Plan *plan)

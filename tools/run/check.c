@@ -238,6 +238,7 @@ dpt_status dpt_check_step(dpt_run *run, bool wants_stop, dpt_result *out_result)
         if (t->is_state)
             DPT_TRY(read_tensor(run->session, t, t->index, t->start, t->before));
     DPT_TRY(dpt_session_step(run->session, wants_stop, out_result));
+    DPT_TRY(dpt_session_gather_state(run->session));
     DPT_FOR (t, c->tensors)
         DPT_TRY(read_tensor(run->session, t, t->index, c->raw, t->plan));
     return run->leads ? DPT_AT(compare(c, iteration), "the single-device net of --check") : DPT_OK;

@@ -106,6 +106,8 @@ dpt_status dpt_checkpoints_start(dpt_run *run, dpt_checkpoints *out_checkpoints)
     if (run->leads && run->options->resume)
         DPT_TRY(resume(c));
     DPT_TRY(dpt_world_broadcast(dpt_session_world(run->session), &c->resumed, sizeof c->resumed));
+    c->has_folder = c->folder.path;
+    DPT_TRY(dpt_world_broadcast(dpt_session_world(run->session), &c->has_folder, sizeof c->has_folder));
     c->saved = c->resumed;
     return c->resumed < 0 ? DPT_OK : dpt_session_broadcast_state(run->session);
 }
@@ -156,12 +158,24 @@ static bool checkpoint_is_due(const dpt_checkpoints *c, int64_t iteration, dpt_m
            (every ? falls_on(iteration, every) : dpt_now() - c->saved_at > DEFAULT_INTERVAL_SECONDS);
 }
 
+/* Only shard 0 knows when, by its flags and its clock, and it needs the others' slices of a sharded optimiser. */
+static dpt_status gather_if_due(dpt_session *session, bool is_due)
+{
+    if (!dpt_session_is_scattered(session))
+        return DPT_OK;
+    DPT_TRY(dpt_world_broadcast(dpt_session_world(session), &is_due, sizeof is_due));
+    return is_due ? dpt_session_gather_state(session) : DPT_OK;
+}
+
 dpt_status dpt_checkpoints_offer(dpt_checkpoints *checkpoints, dpt_moment moment, dpt_log *log)
 {
     dpt_checkpoints *c = checkpoints;
     int64_t iteration = dpt_session_iteration(c->run->session);
     bool is_snapshot = snapshot_is_due(c->run->plan->message->schedule, iteration, moment);
-    if (!c->folder.path || iteration == c->saved || !(is_snapshot || checkpoint_is_due(c, iteration, moment)))
+    bool is_due = c->folder.path && iteration != c->saved && (is_snapshot || checkpoint_is_due(c, iteration, moment));
+    if (c->has_folder)
+        DPT_TRY(gather_if_due(c->run->session, is_due));
+    if (!is_due)
         return DPT_OK;
     dpt_log_sync(log);
     dpt_arena arena = {0};

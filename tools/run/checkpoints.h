@@ -12,6 +12,7 @@ typedef struct dpt_checkpoints {
     int64_t resumed;              /* the iteration that the run went on from, or -1 */
     int64_t saved;                /* that of the newest checkpoint, or -1 */
     double saved_at;
+    bool has_folder; /* shard 0 has one; all shards know this */
 } dpt_checkpoints;
 
 /* Before anything starts: do the flags fit the plan, and can the folder be used? */
@@ -21,7 +22,7 @@ DPT_MUST_USE dpt_status dpt_checkpoints_start(dpt_run *run, dpt_checkpoints *out
 
 typedef enum { DPT_GOING_ON, DPT_STOPPED, DPT_FINISHED } dpt_moment;
 
-/* Writes a checkpoint of the session's iteration if one is due, once LOG is on the disk. */
+/* Collective. Writes a checkpoint of the session's iteration if one is due, once LOG is on the disk. */
 DPT_MUST_USE dpt_status dpt_checkpoints_offer(dpt_checkpoints *checkpoints, dpt_moment moment, dpt_log *log);
 
 #endif

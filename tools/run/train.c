@@ -103,6 +103,7 @@ static dpt_status write_weights(dpt_run *run)
 /* The barrier lets a shard that has just failed be heard before anything is written. */
 dpt_status dpt_run_save(dpt_run *run)
 {
+    DPT_TRY(dpt_session_gather_state(run->session));
     DPT_TRY(dpt_world_barrier(dpt_session_world(run->session)));
     return run->leads ? write_weights(run) : DPT_OK;
 }
