@@ -1,0 +1,91 @@
+"""Compiles the workloads, runs them on the CPU with one thread a device, and reads their times from the log."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from nets import write_net
+from workloads import WORKLOADS
+
+
+def words(*command: object) -> list[str]:
+    return [str(word) for word in command]
+
+
+def run(*command: object, **variables: str) -> subprocess.CompletedProcess[str]:
+    """Ends the benchmark if the command fails. An OPENBLAS_ variable could hold a peer back, so none is passed on."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    done = subprocess.run(words(*command), env={**env, **variables}, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"bench: error: {' '.join(done.args)} failed:\n{done.stderr.strip()}")
+    return done
+
+
+def cpu_fact(name: str) -> str:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return next((value.strip() for key, _, value in lines if key.strip() == name), "")
+
+
+def machine() -> str:
+    return f"{cpu_fact('model name') or os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
+
+
+@dataclass
+class Plan:
+    path: Path
+    workload: str
+    batch: int
+    summary: str
+
+
+@dataclass
+class Bench:
+    programs: Path
+    scratch: Path
+    rounds: int
+    iters: int | None  # timed steps, in place of each measurement's own count
+    plans: int = 0
+
+    @property
+    def log(self) -> Path:
+        return self.scratch / "log.jsonl"
+
+    def compile(self, workload: str, *flags: object, batch: int | None = None) -> Plan:
+        work = WORKLOADS[workload]
+        batch = batch or work.batch
+        self.plans += 1
+        path = self.scratch / f"{self.plans}.plan"
+        done = run(
+            *(self.programs / "dpt-compile", write_net(workload, self.scratch / workload), "-o", path),
+            *("--input", "data=" + "x".join(words(batch, *work.sample))),
+            *("--optimizer", "nesterov", "--lr", 0.001, "--momentum", 0.9, "--weight-decay", 1e-4, *flags),
+        )
+        return Plan(path, workload, batch, done.stdout + done.stderr)
+
+    def command(self, plan: Plan, *flags: object, iters: int | None = None) -> list[str]:
+        work = WORKLOADS[plan.workload]
+        steps = work.warmup + (self.iters or iters or work.iters)
+        where = "--backend", "cpu", "--threads", 1
+        return words(self.programs / "dpt-run", plan.path, *where, "--iters", steps, "--log", self.log, *flags)
+
+    def logged_seconds(self, plan: Plan) -> float:
+        """The median step of the run that has just ended."""
+        lines = [json.loads(line) for line in self.log.read_text().splitlines()]
+        steps = [line for line in lines if line["phase"] == "train"]
+        if steps[0]["loss"] == steps[-1]["loss"]:
+            sys.exit(f"bench: error: {plan.workload} did not train: its loss stayed at {steps[0]['loss']}")
+        return float(statistics.median(step["seconds"] for step in steps[WORKLOADS[plan.workload].warmup :]))
+
+    def samples_per_second(self, plan: Plan, *flags: object, iters: int | None = None) -> float:
+        run(*self.command(plan, *flags, iters=iters))
+        return plan.batch / self.logged_seconds(plan)
+
+
+def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
+    return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
