@@ -10,6 +10,8 @@ typedef struct {
     dpt_value *fields[DPT_MAX_FIELDS];
     size_t count;
     const dpt_value *first;
+    dpt_stock_op *create; /* its CreateDB, in the init net */
+    dpt_value *handle;    /* what that gives, as the step sees it */
 } reader;
 
 static reader reader_of(const dpt_graph *step, const dpt_value *first)
@@ -24,36 +26,29 @@ static reader reader_of(const dpt_graph *step, const dpt_value *first)
     return r;
 }
 
-/* Opens the database in the init net, and gives its handle as the step sees it. */
-static dpt_status open_database(dpt_exporter *e, const reader *r, dpt_stock_op **out_create, dpt_value **out_handle)
+static void open_database(dpt_exporter *e, reader *r, const char *kind)
 {
-    const char *kind = *r->source->db_type ? r->source->db_type : dpt_records_kind(r->source->path);
-    if (!kind)
-        return dpt_error("Caffe2 must be told what kind of database '%s' is; give --db-type", r->source->path);
     dpt_state *state =
         dpt_model_state(e->model, dpt_arena_format(e->arena, "%s_reader", r->first->name), DPT_HANDLE, DPT_SCALAR);
     dpt_state_set_initial(state, dpt_graph_value(e->model->init, state->name));
     e->net = DPT_NET_INIT;
-    *out_create = dpt_stock_add(e, "CreateDB", DPT_NO_INPUTS, DPT_IN(state->initial),
-                                DPT_ATTRS(DPT_TEXT("db", r->source->path), DPT_TEXT("db_type", kind)));
+    r->create = dpt_stock_add(e, "CreateDB", DPT_NO_INPUTS, DPT_IN(state->initial),
+                              DPT_ATTRS(DPT_TEXT("db", r->source->path), DPT_TEXT("db_type", kind)));
     e->net = DPT_NET_BATCH;
-    *out_handle = dpt_graph_state(e->model->step, state);
-    return DPT_OK;
+    r->handle = dpt_graph_state(e->model->step, state);
 }
 
 /* Caffe2 can only deal single records to shards, and starts afresh where the database ends. So each shard reads the
  * whole batch, and each device cuts out its rows. */
 static dpt_status read_tensors(dpt_exporter *e, reader *r)
 {
-    dpt_stock_op *create;
-    dpt_value *handle, *wholes[DPT_MAX_FIELDS] = {0};
+    dpt_value *wholes[DPT_MAX_FIELDS] = {0};
     dpt_fields stored = {r->count};
-    DPT_TRY(open_database(e, r, &create, &handle));
     if (dpt_file_exists(r->source->path)) /* Caffe2 wants an output for each tensor of a record */
         DPT_TRY(dpt_source_probe(r->source, &stored));
-    dpt_stock_op *read = dpt_stock_add(e, "TensorProtosDBInput", DPT_IN(handle), (dpt_values){wholes, stored.count},
+    dpt_stock_op *read = dpt_stock_add(e, "TensorProtosDBInput", DPT_IN(r->handle), (dpt_values){wholes, stored.count},
                                        DPT_ATTRS(DPT_INT("batch_size", e->model->rows * dpt_model_replicas(e->model))));
-    create->is_shared = read->is_shared = true;
+    r->create->is_shared = read->is_shared = true;
     for (size_t i = 0; i < r->count && i < stored.count; i++)
         if (r->fields[i])
             dpt_stock_take_rows(e, read->outputs.items[i], r->fields[i]);
@@ -77,21 +72,19 @@ static const Caffe2__OperatorDef *find_image_input(const dpt_net_file *file, con
 /* Decoding is too slow to repeat on every shard, so here the devices take the records in turn. */
 static dpt_status read_images(dpt_exporter *e, reader *r, const Caffe2__OperatorDef *def)
 {
-    dpt_stock_op *create;
-    dpt_value *handle;
     dpt_attrs attrs = {0};
     int64_t devices = e->model->options.devices, replicas = dpt_model_replicas(e->model);
-    DPT_TRY(open_database(e, r, &create, &handle));
     DPT_TRY(dpt_caffe2_arguments(e->arena, def, &dpt_ops[DPT_OP_UNKNOWN], &attrs));
-    create->device_attrs = DPT_NEW(e->arena, dpt_attrs, (size_t)devices);
-    dpt_attr_set(e->arena, &create->attrs, DPT_INT("num_shards", replicas));
+    r->create->device_attrs = DPT_NEW(e->arena, dpt_attrs, (size_t)devices);
+    dpt_attr_set(e->arena, &r->create->attrs, DPT_INT("num_shards", replicas));
     for (int64_t device = 0; device < devices; device++)
-        dpt_attr_set(e->arena, &create->device_attrs[device], DPT_INT("shard_id", e->job->shard_id * devices + device));
+        dpt_attr_set(e->arena, &r->create->device_attrs[device],
+                     DPT_INT("shard_id", e->job->shard_id * devices + device));
     dpt_attr_set(e->arena, &attrs, DPT_INT("batch_size", e->model->rows));
     dpt_attr_remove(&attrs, "use_gpu_transform");
     bool transposes = !r->source->transform->channels_last && r->fields[0];
     dpt_stock_op *read =
-        dpt_stock_add(e, def->type, DPT_IN(handle), DPT_IN(transposes ? NULL : r->fields[0], r->fields[1]), attrs);
+        dpt_stock_add(e, def->type, DPT_IN(r->handle), DPT_IN(transposes ? NULL : r->fields[0], r->fields[1]), attrs);
     if (transposes)
         dpt_stock_add(e, "NHWC2NCHW", DPT_IN(read->outputs.items[0]), DPT_IN(r->fields[0]), DPT_NO_ATTRS);
     if (replicas > 1)
@@ -105,8 +98,13 @@ static dpt_status read_source(dpt_exporter *e, reader *r, bool *out_is_read)
     const Caffe2__OperatorDef *images = find_image_input(&e->model->file, r->first);
     *out_is_read = images || r->source->kind == DPT__SOURCE__KIND__TENSORS;
     e->stem = r->first->name;
-    if (*out_is_read)
+    if (*out_is_read) {
+        const char *kind = *r->source->db_type ? r->source->db_type : dpt_records_kind(r->source->path);
+        if (!kind)
+            return dpt_error("Caffe2 must be told what kind of database '%s' is; give --db-type", r->source->path);
+        open_database(e, r, kind);
         return images ? read_images(e, r, images) : read_tensors(e, r);
+    }
     if (e->model->options.train_data)
         return dpt_error("stock Caffe2 cannot read the images of '%s' as dpt does; leave --train-data out and feed the "
                          "plan, or give the net an ImageInput op",
