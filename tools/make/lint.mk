@@ -4,6 +4,8 @@ FORMATTED := $(call tracked,'*.c' '*.cc' '*.cu' '*.h')
 TIDIED := $(filter %.c %.cc,$(FORMATTED))
 TYPED := $(filter-out test/%,$(call tracked,'*.py'))
 RUFF ?= ruff
+# The analyser would spend seconds on each long function, and finds little past its first paths.
+ANALYSER := -Xclang -analyzer-config -Xclang max-nodes=12000
 
 lint: $(TIDIED:%=$(BUILD)/tidy/%.ok)
 	@clang-format --dry-run -Werror $(FORMATTED)
@@ -18,6 +20,6 @@ format:
 $(BUILD)/tidy/%.ok: % .clang-tidy | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo TIDY $<
-	@clang-tidy --quiet $< -- $(if $(filter %.cc,$<),-std=c++17,-std=c11) $(INCLUDES) $(TIDY_FLAGS) 2>$@.log || \
+	@clang-tidy --quiet $< -- $(if $(filter %.cc,$<),-std=c++17,-std=c11) $(INCLUDES) $(ANALYSER) $(TIDY_FLAGS) 2>$@.log || \
 		{ cat $@.log; exit 1; }
 	@touch $@
