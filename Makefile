@@ -90,7 +90,7 @@ $(BUILD)/gen/proto/descriptors.inc: $(PROTOS) | $(INSTALL_FIRST)
 	@od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
 
 # -MMD leaves out system headers, which is what the generated ones are taken for.
-OBJECTS := $(wildcard $(BUILD)/obj/*/*.o $(BUILD)/obj/*/*/*.o)
+OBJECTS := $(wildcard $(addprefix $(BUILD)/obj/,*/*.o */*/*.o */*/*/*.o))
 $(OBJECTS): $(GENERATED)
 -include $(OBJECTS:.o=.d)
 
