@@ -75,14 +75,41 @@ static dpt_graph *with_rows(const dpt_graph *graph, int64_t rows)
     return works ? copy : NULL;
 }
 
+/* Whether its results are means over the samples, so that a pass gives the same whatever the size of its batches. */
+static bool gives_means(dpt_graph *graph)
+{
+    dpt_placements placements;
+    dpt_status_free(dpt_graph_place(graph, &placements));
+    DPT_FOR (op, graph->ops) {
+        if (dpt_op_touches(op, DPT_SPLIT) && dpt_op_attr_kind(op->info, "average") &&
+            !dpt_attr_int(&op->attrs, "average", dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS)))
+            return false;
+        for (size_t i = 0; i < op->input_count; i++)
+            if (placements.needs[op_at][i] != DPT_AS_IS)
+                return false;
+    }
+    return true;
+}
+
+/* A test that comes from the training net takes one device's share at a time, where that changes no result. */
+static void share_test(const dpt_model *model, dpt_test *test)
+{
+    dpt_graph *share = model->rows && gives_means(test->batch) ? with_rows(test->batch, model->rows) : NULL;
+    int64_t batches;
+    if (share && !__builtin_mul_overflow(test->batches, dpt_model_replicas(model), &batches)) {
+        test->batch = share;
+        test->batches = batches;
+    }
+}
+
 dpt_status dpt_pass_split_batch(dpt_model *model)
 {
     int64_t replicas = dpt_model_replicas(model);
     DPT_TRY(rescale_graph(model->step, model->rows, replicas));
     DPT_TRY(rescale_graph(model->reference, model->rows * replicas, 1));
     DPT_FOR (test, model->tests) {
-        dpt_graph *share = test->is_derived && model->rows ? with_rows(test->batch, model->rows) : NULL;
-        test->batch = share ? share : test->batch;
+        if (test->is_derived)
+            share_test(model, test);
         test->row = !test->batches && test->batch->batch > 1 ? with_rows(test->batch, 1) : NULL;
         if (!test->batches && test->batch->batch > 1 && !test->row)
             dpt_model_tell(model, &model->warnings,

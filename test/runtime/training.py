@@ -8,7 +8,7 @@ from pathlib import Path
 
 import netdefs
 import numpy as np
-from datasets import rng, run, run_cases, same
+from datasets import minidb, protos, rng, run, run_cases, same
 from processes import Process, wait_until
 
 W = np.array([[0.5, -1, 0.25], [0.75, 0.5, -0.5]])
@@ -79,6 +79,18 @@ def test_pass_counts_every_sample_once():
         assert [line["iter"] for line in tests] == [2, 3], "after each epoch, and at the end"
         for line in tests + logged("--test-only", *test_feeds):
             same([line["loss"], line["outputs"]["accuracy"]], metrics(x, label, W), 1e-6)
+
+
+def test_derived_pass_is_the_same_on_any_topology():
+    """--test-iters counts global batches, and a loss that is a sum is over the net's own batch."""
+    x, label, _ = samples(24)
+    minidb("db", [protos(np.float32(row), np.int32(n)) for row, n in zip(x, label)])
+    reader = 'init db = CreateDB() db="db" db_type="minidb"\nx, label = TensorProtosDBInput(db) batch_size=6'
+    summed = "entropy = LabelCrossEntropy(p, label)\nloss = SumElements(entropy)"
+    for devices in (1, 3):
+        for ending, factor in [("", 1), (summed, 6)]:
+            compile_net(reader + CLASSIFIER + ending, f"--devices={devices}", "--test-data=db", "--test-iters=2")
+            same(logged("--test-only")[0]["loss"], factor * metrics(x[:12], label[:12], W)[0], 1e-5)
 
 
 def test_inference_for_any_row_count():
