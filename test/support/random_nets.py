@@ -16,6 +16,7 @@ GRADIENTS = {
     **{kind: (kind + "Gradient", "i0 g0", [0]) for kind in ["AveragedLoss", "SumElements", "LpNorm"]},
     "SpatialBN": ("SpatialBNGradient", "i0 i1 g0 o3 o4", [0, 1, 2]),
     "PRelu": ("PReluGradient", "o0 g0 i0 i1", [0, 1]),
+    "Div": ("DivGradient", "g0 i0 i1 o0", [0, 1]),
     "Dropout": ("DropoutGrad", "g0 o1", [0]),
     "Scale": ("Scale", "g0", [0]),
     "Flatten": ("ResizeLike", "g0 i0", [0]),
@@ -43,7 +44,7 @@ class Net:
         self.label = self.input("label", (), np.int32)
         self.blobs.append(self.conv(self.blobs[0]))
         steps = [self.conv, self.dense, self.activate, self.normalise, self.residual, self.broadcast, self.join]
-        steps += [self.pool, self.drop, self.reshape, self.copy]
+        steps += [self.pool, self.drop, self.reshape, self.copy, self.perturb, self.divide]
         for _ in range(rng.randint(2, 10)):
             self.blobs.append(rng.choice(steps)(self.blobs[-1] if rng.random() < 0.7 else rng.choice(self.blobs[1:])))
         self.add_losses()
@@ -149,6 +150,18 @@ class Net:
     def drop(self, x):
         return self.add("Dropout", [x], x.shape, x.shape, ratio=0.25, is_test=0)
 
+    def perturb(self, x):
+        """Noise that follows the batch, or that spells out its size, so that each device takes its rows."""
+        inputs, arguments = self.rng.choice([([x], {}), ([], {"shape": list(x.shape)})])
+        return self.add("Add", [x, self.add("UniformFill", inputs, x.shape, **arguments)], x.shape)
+
+    def divide(self, x):
+        """By rows, or by a mean over the batch."""
+        divisor = self.add("Sigmoid", [self.add("Tanh", [self.like(x)], x.shape)], x.shape)
+        if self.rng.random() < 0.5:
+            divisor = self.add("AveragedLoss", [divisor], ())
+        return self.add("Div", [x, divisor], x.shape)
+
     def reshape(self, x):
         size = math.prod(x.shape[1:])
         if self.rng.random() < 0.3:
@@ -199,7 +212,9 @@ class Net:
     def work_in_place(self):
         """Only where Caffe2 allows it: no gradient op may need the value that is lost."""
         for kind, inputs, outputs, _ in self.ops:
-            is_spare = inputs[0].readers == 1 and inputs[0].writer in ("FC", "Conv", "SpatialBN", "Sum", "Scale")
+            is_spare = (
+                inputs and inputs[0].readers == 1 and inputs[0].writer in ("FC", "Conv", "SpatialBN", "Sum", "Scale")
+            )
             if kind in [*ACTIVATIONS, "Dropout", "Scale", "Sum"] and is_spare and self.rng.random() < 0.6:
                 outputs[0].name = inputs[0].name
 
@@ -214,7 +229,7 @@ class Net:
 
     def differentiate(self, kind, inputs, outputs, arguments):
         dy, dx = [self.total(blob) for blob in outputs], [self.name(blob.name + "_grad") for blob in inputs]
-        if not any(dy):
+        if not any(dy) or kind == "UniformFill":
             return
         written = range(len(inputs))
         if kind in ("Sum", "Copy"):
@@ -273,6 +288,12 @@ class Net:
                 + op("Mul", ["lr", "trust"], ["rate"])
                 + op("MomentumSGDUpdate", [g, m, "rate", w], [g, m, w], momentum=0.9),
             }[optimizer]
+            if self.rng.random() < 0.2:  # a running sum of the new weight, which the next step logs
+                total = self.fill(weight.shape, value=0.0).name
+                self.text = (
+                    op("SumElements", [total], [w + "_sum"], average=1) + f'external_output: "{w}_sum" ' + self.text
+                )
+                self.text += op("Add", [total, w], [total])
         return self.text
 
 
