@@ -171,3 +171,11 @@ dpt_status dpt_infer_lars(dpt_arena *arena, dpt_op *op)
     dpt_infer_set(op, 0, DPT_SHAPE(1));
     return DPT_OK;
 }
+
+dpt_status dpt_infer_loss_scale(dpt_arena *arena, dpt_op *op)
+{
+    for (size_t i = 0; i < op->output_count; i++)
+        dpt_infer_set(op, i, DPT_SCALAR);
+    op->outputs[1]->type = DPT_INT64;
+    return DPT_OK;
+}

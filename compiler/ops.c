@@ -22,16 +22,17 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
     [DPT_OP_UNKNOWN] = {"", NULL, "N*", "X*", "", .place = dpt_place_unknown},
 
     /* transpose=1: W is [in, out]. relu=1, here and below: a Relu follows, fused. */
-    [DPT_OP_FC] = {"FC", NULL, "xwW", "x", "axis:i axis_w:i transpose:i relu:i", DPT_ACROSS_AXIS | DPT_DECAYS,
-        dpt_infer_fc, .gradient = {DPT_OP_FC_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6},
+    [DPT_OP_FC] = {"FC", NULL, "xwW", "x", "axis:i axis_w:i transpose:i relu:i",
+        DPT_ACROSS_AXIS | DPT_DECAYS | DPT_MULTIPLIES, dpt_infer_fc,
+        .gradient = {DPT_OP_FC_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6},
     [DPT_OP_FC_GRADIENT] = {"FCGradient", NULL, "xwg", "PPX", "", GRADIENT_OF(DPT_OP_FC)},
-    [DPT_OP_CONV] = {"Conv", "Conv2D", "xwW", "x", CONV "relu:i", DPT_DECAYS, dpt_infer_conv,
+    [DPT_OP_CONV] = {"Conv", "Conv2D", "xwW", "x", CONV "relu:i", DPT_DECAYS | DPT_MULTIPLIES, dpt_infer_conv,
         .gradient = {DPT_OP_CONV_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6, 3, 1},
     [DPT_OP_CONV_GRADIENT] = {"ConvGradient", "Conv2DGradient", "xwg", "PPX", "", GRADIENT_OF(DPT_OP_CONV),
         .spatial_inputs = 7, 5},
     [DPT_OP_CONV_TRANSPOSE] = {"ConvTranspose", NULL, "xwW", "x", CONV "adj:i adj_h:i adj_w:i adjs:I",
-        DPT_DECAYS, dpt_infer_conv_transpose, .gradient = {DPT_OP_CONV_TRANSPOSE_GRADIENT, "i0 i1 g0", "1 2 0"},
-        .weights = 6, 3, 1},
+        DPT_DECAYS | DPT_MULTIPLIES, dpt_infer_conv_transpose,
+        .gradient = {DPT_OP_CONV_TRANSPOSE_GRADIENT, "i0 i1 g0", "1 2 0"}, .weights = 6, 3, 1},
     [DPT_OP_CONV_TRANSPOSE_GRADIENT] = {"ConvTransposeGradient", NULL, "xwg", "PPX", "",
         GRADIENT_OF(DPT_OP_CONV_TRANSPOSE), .spatial_inputs = 7, 5},
     [DPT_OP_MAX_POOL] = {"MaxPool", "MaxPool2D", "x", "x", POOL, .infer = dpt_infer_pool,
@@ -215,10 +216,14 @@ const dpt_op_info dpt_ops[DPT_OP_COUNT] = {
     [DPT_OP_RMS_PROP] = {"RmsProp", NULL, "wwww", "www", "decay:f momentum:f epsilon:f", DPT_IS_OPTIMIZER,
         dpt_infer_optimizer},
     [DPT_OP_LARS] = {"Lars", NULL, "wwwww", "w", "offset:f lr_min:f", DPT_IS_OPTIMIZER, dpt_infer_lars},
-    /* (w, [h], [v], [g], lr, [counter], [gradient scale]) -> w, [h], [v]: decay and any solver's rule, in one pass.
-     * The rules are in runtime/kernels/formulas_update.h. No g means 0. */
-    [DPT_OP_UPDATE] = {"Update", NULL, "wWWWwCW", "wWW", "rule:s lr_mult:f decay:f l1:i momentum:f momentum2:f "
+    /* (w, [h], [v], [g], lr, [counter], [gradient scale], [skip]) -> w, [h], [v]: decay and any solver's rule, in one
+     * pass, unless skip is nonzero. The rules are in runtime/kernels/formulas_update.h. No g means 0. */
+    [DPT_OP_UPDATE] = {"Update", NULL, "wWWWwCWW", "wWW", "rule:s lr_mult:f decay:f l1:i momentum:f momentum2:f "
         "epsilon:f offset:i", DPT_IS_INTERNAL | DPT_IS_OPTIMIZER, dpt_infer_in_place, dpt_place_update, .weights = 1},
+    /* (scale, good steps, the sum of the gradients' squares) -> scale, good steps, 1 / the old scale, skip. If that sum
+     * is not finite the scale halves, and after `interval` steps where it is, the scale doubles. */
+    [DPT_OP_LOSS_SCALE] = {"LossScale", NULL, "wcw", "wwww", "interval:i", DPT_IS_INTERNAL | DPT_IS_OPTIMIZER,
+        dpt_infer_loss_scale},
     /* Over the batches of one update, from 0: keep * itself + scale * X. */
     [DPT_OP_ACCUMULATE] = {"Accumulate", NULL, "g", "x", "keep:f scale:f", DPT_IS_INTERNAL, dpt_infer_same},
     /* 1 on a shard that has been asked to stop, else 0. */

@@ -37,7 +37,8 @@ typedef enum {
     DPT_OP_ACCURACY, DPT_OP_LABEL_MASK,
     /* updates */
     DPT_OP_CREATE_MUTEX, DPT_OP_ITER, DPT_OP_ATOMIC_ITER, DPT_OP_LEARNING_RATE, DPT_OP_MOMENTUM_SGD_UPDATE,
-    DPT_OP_ADAM, DPT_OP_ADAGRAD, DPT_OP_RMS_PROP, DPT_OP_LARS, DPT_OP_UPDATE, DPT_OP_ACCUMULATE, DPT_OP_STOP_REQUEST,
+    DPT_OP_ADAM, DPT_OP_ADAGRAD, DPT_OP_RMS_PROP, DPT_OP_LARS, DPT_OP_UPDATE, DPT_OP_LOSS_SCALE,
+    DPT_OP_ACCUMULATE, DPT_OP_STOP_REQUEST,
     /* fills */
     DPT_OP_CONSTANT_FILL, DPT_OP_GIVEN_TENSOR_FILL, DPT_OP_XAVIER_FILL, DPT_OP_MSRA_FILL, DPT_OP_GAUSSIAN_FILL,
     DPT_OP_UNIFORM_FILL, DPT_OP_UNIFORM_INT_FILL,
@@ -83,6 +84,7 @@ enum {
     DPT_NO_GRADIENT = 1 << 8,   /* gradients stop here, by design */
     DPT_ACROSS_AXIS = 1 << 9,   /* it mixes the elements along `axis`, and so the rows if that is 0 */
     DPT_DECAYS = 1 << 10,       /* Caffe2's optimisers decay its input 1 */
+    DPT_MULTIPLIES = 1 << 11,   /* under --dtype, it and its gradient get a `compute` attribute */
 };
 
 typedef struct dpt_op_info {

@@ -13,6 +13,7 @@ dpt_options dpt_options_default(void)
                          .power = NAN,
                          .clip_gradients = NAN,
                          .bucket_size_mb = 25,
+                         .dtype = "float",
                          .emit = "plan"};
 }
 

@@ -36,6 +36,7 @@ typedef struct dpt_options {
 
     bool sync_bn, no_overlap, shard_optimizer, no_optimize;
     double bucket_size_mb;
+    const char *dtype; /* float, bf16 or float16 */
     const char *emit;
     const char *stop_after;
 } dpt_options;

@@ -15,7 +15,7 @@ dpt_infer_rule dpt_infer_binary, dpt_infer_sum_reduce_like, dpt_infer_pow, dpt_i
     dpt_infer_order_switch, dpt_infer_cast, dpt_infer_fill;
 dpt_infer_rule dpt_infer_softmax, dpt_infer_softmax_with_loss, dpt_infer_loss_by_label, dpt_infer_sigmoid_cross_entropy,
     dpt_infer_distance, dpt_infer_contrastive_loss, dpt_infer_accuracy, dpt_infer_label_mask;
-dpt_infer_rule dpt_infer_counter, dpt_infer_learning_rate, dpt_infer_optimizer, dpt_infer_lars;
+dpt_infer_rule dpt_infer_counter, dpt_infer_learning_rate, dpt_infer_optimizer, dpt_infer_lars, dpt_infer_loss_scale;
 
 typedef dpt_status dpt_place_rule(const dpt_placing *placing);
 dpt_place_rule dpt_place_unknown, dpt_place_batch_norm, dpt_place_sum, dpt_place_product, dpt_place_binary_gradient,

@@ -27,6 +27,8 @@ dpt_pass dpt_pass_remove_dead_code;
 dpt_pass dpt_pass_find_missing;
 dpt_pass dpt_pass_place;
 dpt_pass dpt_pass_assign_roles;
+dpt_pass dpt_pass_mix_precision;
+dpt_pass dpt_pass_scale_loss;
 dpt_pass dpt_pass_accumulate;
 dpt_pass dpt_pass_keep_reference;
 dpt_pass dpt_pass_simplify;

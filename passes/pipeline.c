@@ -47,6 +47,9 @@ static const struct {
     {"find-missing", dpt_pass_find_missing},
     {"place", dpt_pass_place},
     {"assign-roles", dpt_pass_assign_roles},
+    {"mix-precision",
+     dpt_pass_mix_precision}, /* before the reference is kept, so that --check compares like with like */
+    {"scale-loss", dpt_pass_scale_loss},
     {"accumulate", dpt_pass_accumulate},
     {"keep-reference", dpt_pass_keep_reference},
 

@@ -22,7 +22,8 @@ typedef struct dpt_shard {
     const dpt_backend *backend;
     dpt_backend_options options;
     int devices;
-    int local_devices; /* on this machine, of all the shards that share it */
+    int local_devices;       /* on this machine, of all the shards that share it */
+    dpt_precision precision; /* of the plan's products */
     dpt_team *team;
     dpt_world *world;
     /* A sharded optimiser cuts each bucket in `slices`. Device d has the slice first_slice + d % own_slices. Each shard
@@ -44,6 +45,7 @@ typedef struct dpt_gemm {
     dpt_tensor *c, *a, *b;
     int64_t m, n, k;
     bool transpose_a, transpose_b;
+    dpt_precision precision; /* the back end rounds A and B to it, and sums in float */
 } dpt_gemm;
 
 /* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain. */
@@ -54,6 +56,7 @@ typedef struct dpt_conv {
     int64_t groups;
     dpt_tensor *x, *w, *bias, *y; /* `bias` may be NULL */
     bool relu;                    /* of Y */
+    dpt_precision precision;      /* as in dpt_gemm, for the two of X, W and Y that are read */
 } dpt_conv;
 
 /* After a ReduceScatter, a device need hold only its slice of the sum. An Allgather gives it the other slices. */

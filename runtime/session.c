@@ -1,4 +1,5 @@
 /* Loading. The data is opened first, so that a mistake in it shows before the shards wait for each other. */
+#include "runtime/kernels/kernels.h"
 #include "runtime/session_private.h"
 
 #include <inttypes.h>
@@ -61,6 +62,19 @@ static void list_programs(dpt_session *s)
     s->streams = DPT_NEW(&s->arena, dpt_stream *, (size_t)s->shard.devices);
     s->fed = DPT_NEW(&s->arena, const void *, plan->step->n_inputs);
     s->inputs = DPT_NEW(&s->arena, const void *, plan->step->n_inputs *(size_t)s->shard.devices);
+}
+
+static dpt_status find_precision(dpt_session *s)
+{
+    for (size_t i = 0; i < s->program_count; i++) {
+        const Dpt__Program *program = s->programs[i].program;
+        for (size_t at = 0; program && at < program->n_ops; at++) {
+            dpt_precision precision;
+            DPT_TRY(dpt_precision_of(program->ops[at], &precision));
+            s->shard.precision = precision > s->shard.precision ? precision : s->shard.precision;
+        }
+    }
+    return DPT_OK;
 }
 
 static dpt_status open_data(dpt_session *s)
@@ -177,6 +191,7 @@ dpt_status dpt_session_create(const dpt_plan *plan, const dpt_session_options *o
     if (options->is_reference && (!message->reference || message->reference->n_inputs != message->step->n_inputs))
         return dpt_error("this plan has no single-device program to compare with; compile it again");
     list_programs(s);
+    DPT_TRY(find_precision(s));
     DPT_TRY(open_data(s));
     DPT_TRY(join(s));
     s->shard.local_devices = s->shard.devices * (int)dpt_world_local_size(s->shard.world);

@@ -17,14 +17,22 @@ static const dpt_vector_code *choose_code(int64_t lanes)
 #endif
 }
 
+static const char *const bf16_ways[] = {
+    [DPT_BF16_ABSENT] = ", rounding to bf16 and computing in float (this CPU has no bf16, so it is no faster)",
+    [DPT_BF16_EMULATED] = ", in bf16 that oneDNN emulates (this CPU has no bf16, so it is no faster)",
+    [DPT_BF16_NATIVE] = ", in native bf16",
+};
+
 static dpt_status create(dpt_shard *shard)
 {
     dpt_cpu *cpu = shard->own = dpt_alloc(1, sizeof *cpu);
     int share = dpt_core_count() / shard->local_devices;
     cpu->threads = shard->options.threads ? (int)shard->options.threads : share > 1 ? share : 1;
-    snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device",
-             cpu->threads, dpt_plural(cpu->threads));
+    if (shard->precision == DPT_IN_FLOAT16)
+        return dpt_error("this plan computes in float16, which needs a GPU; for the CPU, compile with --dtype bf16");
     DPT_TRY(dpt_dnnl_create(shard));
+    snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device%s",
+             cpu->threads, dpt_plural(cpu->threads), shard->precision == DPT_IN_BF16 ? bf16_ways[cpu->bf16] : "");
     cpu->code = shard->options.portable_only ? NULL : choose_code(cpu->lanes);
     return dpt_cpu_comm_create(shard);
 }
@@ -85,10 +93,30 @@ int64_t dpt_cpu_block(const dpt_node *node, int64_t channels)
     return channels % lanes ? channels : lanes;
 }
 
-static void add_conv(dpt_node *node, const dpt_conv *conv)
+static void add_float_conv(dpt_node *node, const dpt_conv *conv)
 {
     if (!dpt_cpu_of(node->device)->code || !dpt_cpu_add_winograd(node, conv))
         dpt_cpu_add_conv(node, conv);
+}
+
+static void add_conv(dpt_node *node, const dpt_conv *conv)
+{
+    if (conv->precision == DPT_IN_FLOAT) {
+        add_float_conv(node, conv);
+    } else if (!dpt_cpu_add_bf16_conv(node, conv) && !node->status) {
+        dpt_conv rounded = dpt_cpu_round_conv(node, *conv);
+        add_float_conv(node, &rounded);
+    }
+}
+
+static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
+{
+    if (gemm->precision == DPT_IN_FLOAT) {
+        dpt_cpu_add_gemm(node, gemm);
+    } else if (!dpt_cpu_add_bf16_gemm(node, gemm) && !node->status) {
+        dpt_gemm rounded = dpt_cpu_round_gemm(node, *gemm);
+        dpt_cpu_add_gemm(node, &rounded);
+    }
 }
 
 static const dpt_kernel kernels[] = {
@@ -114,7 +142,7 @@ const dpt_backend dpt_cpu_backend = {
     .download = copy,
     .sync = synchronise,
     .launch = dpt_cpu_launch,
-    .add_gemm = dpt_cpu_add_gemm,
+    .add_gemm = add_gemm,
     .conv_layouts = dpt_cpu_conv_layouts,
     .add_conv = add_conv,
     .reduce_create = dpt_cpu_reduce_create,

@@ -7,10 +7,14 @@
 
 extern const dpt_backend dpt_cpu_backend;
 
+/* What oneDNN can do with bf16 here: nothing, imitate it with AVX-512, or use instructions made for it. */
+typedef enum { DPT_BF16_ABSENT, DPT_BF16_EMULATED, DPT_BF16_NATIVE } dpt_bf16_support;
+
 typedef struct dpt_cpu {
     int threads;                 /* for each device */
     int64_t lanes;               /* floats in the widest vector that oneDNN uses here */
     const dpt_vector_code *code; /* of that width; NULL if the CPU has no fused multiply-add */
+    dpt_bf16_support bf16;
     struct dpt_dnnl *dnnl;
     struct dpt_cpu_comm *comm;
 } dpt_cpu;
@@ -44,6 +48,13 @@ void dpt_dnnl_destroy(struct dpt_dnnl *dnnl);
 void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
 void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv);
+/* False, having added no work, if oneDNN has no fast way. */
+bool dpt_cpu_add_bf16_gemm(dpt_node *node, const dpt_gemm *gemm);
+bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv);
+
+/* The same product in float, of copies of its operands that are rounded to bf16. */
+dpt_gemm dpt_cpu_round_gemm(dpt_node *node, dpt_gemm gemm);
+dpt_conv dpt_cpu_round_conv(dpt_node *node, dpt_conv conv);
 
 DPT_MUST_USE dpt_status dpt_cpu_comm_create(dpt_shard *shard);
 void dpt_cpu_comm_destroy(struct dpt_cpu_comm *comm);

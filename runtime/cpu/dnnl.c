@@ -1,5 +1,6 @@
 /* Convolutions and matrix products through oneDNN, 2.6 or 3.x. Weights stay plain, and are reordered in each step into
- * the layout that a primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. */
+ * the layout that a primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. In
+ * bf16 the reorders of the operands also round them, and the primitives write floats. */
 #include "runtime/cpu/cpu.h"
 
 #include <dnnl.h>
@@ -25,6 +26,9 @@ dpt_status dpt_dnnl_create(dpt_shard *shard)
     struct dpt_dnnl *dnnl = cpu->dnnl = dpt_alloc(1, sizeof *dnnl + (size_t)shard->devices * sizeof(dnnl_stream_t));
     unsigned isa = dnnl_get_effective_cpu_isa();
     cpu->lanes = (isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core ? 16 : 8;
+    cpu->bf16 = (isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16 ? DPT_BF16_NATIVE
+                : cpu->lanes == 16                                                     ? DPT_BF16_EMULATED
+                                                                                       : DPT_BF16_ABSENT;
     DPT_TRY(CALL(dnnl_engine_create, &dnnl->engine, dnnl_cpu, 0));
     for (; dnnl->stream_count < shard->devices; dnnl->stream_count++)
         DPT_TRY(CALL(dnnl_stream_create, &dnnl->streams[dnnl->stream_count], dnnl->engine, dnnl_stream_default_flags));
@@ -69,10 +73,10 @@ static void destroy_layout(void *state)
     dnnl_memory_desc_destroy(state);
 }
 
-static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_format_tag_t tag)
+static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type_t type, dnnl_format_tag_t tag)
 {
     dnnl_memory_desc_t made = NULL;
-    dpt_node_check(node, CALL(dnnl_memory_desc_create_with_tag, &made, shape->rank, DIMS(shape), dnnl_f32, tag));
+    dpt_node_check(node, CALL(dnnl_memory_desc_create_with_tag, &made, shape->rank, DIMS(shape), type, tag));
     dpt_add_task(node, (dpt_task){run_nothing, destroy_layout, made});
     return made;
 }
@@ -81,14 +85,15 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_format_ta
     dnnl_convolution_##pass##_primitive_desc_create(out, engine, __VA_ARGS__, hint, attr)
 #define DESCRIBE_FORWARD(out, engine, attr, ...)                                                                       \
     dnnl_convolution_forward_primitive_desc_create(out, engine, __VA_ARGS__, attr)
+#define DESCRIBE_PRODUCT(out, engine, attr, a, b, c) dnnl_matmul_primitive_desc_create(out, engine, a, b, NULL, c, attr)
 #define APPEND_RELU(post_ops) dnnl_post_ops_append_eltwise(post_ops, dnnl_eltwise_relu, 0, 0)
 #else
 typedef const dnnl_memory_desc_t *layout;
 
-static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_format_tag_t tag)
+static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type_t type, dnnl_format_tag_t tag)
 {
     dnnl_memory_desc_t *made = DPT_NEW(node->arena, dnnl_memory_desc_t, 1);
-    dpt_node_check(node, CALL(dnnl_memory_desc_init_by_tag, made, shape->rank, DIMS(shape), dnnl_f32, tag));
+    dpt_node_check(node, CALL(dnnl_memory_desc_init_by_tag, made, shape->rank, DIMS(shape), type, tag));
     return made;
 }
 
@@ -99,6 +104,12 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_format_ta
         result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, hint) : result;             \
     })
 #define DESCRIBE_FORWARD(out, engine, attr, ...) DESCRIBE(forward, out, engine, attr, NULL, __VA_ARGS__)
+#define DESCRIBE_PRODUCT(out, engine, attr, a, b, c)                                                                   \
+    __extension__({                                                                                                    \
+        dnnl_matmul_desc_t operation;                                                                                  \
+        dnnl_status_t result = dnnl_matmul_desc_init(&operation, a, b, NULL, c);                                       \
+        result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, NULL) : result;             \
+    })
 #define APPEND_RELU(post_ops) dnnl_post_ops_append_eltwise(post_ops, 1, dnnl_eltwise_relu, 0, 0)
 #endif
 
@@ -207,93 +218,165 @@ static dnnl_format_tag_t image_tag(const dpt_shape *shape, int64_t block)
                                                                 : dnnl_nchw;
 }
 
-/* NULL if oneDNN has no way. */
-static dnnl_primitive_desc_t describe(dpt_node *node, const dpt_conv *conv, const layout *l)
+/* NULL if oneDNN has no way. L has the operands of this pass, and FORWARD those of the forward pass that it serves. */
+static dnnl_primitive_desc_t describe(dpt_node *node, const dpt_conv *conv, const layout *l, const layout *forward)
 {
     const dpt_window *window = &conv->window;
     dnnl_dims_t strides = {window->stride[0], window->stride[1]},
                 gaps = {window->dilation[0] - 1, window->dilation[1] - 1};
     dnnl_dims_t before = {window->pad[0], window->pad[1]}, after = {window->pad[2], window->pad[3]};
     dnnl_primitive_attr_t attributes = make_attributes(node, conv->relu);
-    dnnl_primitive_desc_t forward = NULL, backward = NULL;
+    dnnl_primitive_desc_t first = NULL, backward = NULL;
     dnnl_engine_t engine = engine_of(node);
     dnnl_status_t status =
-        DESCRIBE_FORWARD(&forward, engine, attributes, dnnl_forward_training, dnnl_convolution_direct, l[X], l[W],
-                         l[BIAS], l[Y], strides, gaps, before, after);
+        DESCRIBE_FORWARD(&first, engine, attributes, dnnl_forward_training, dnnl_convolution_direct, forward[X],
+                         forward[W], forward[BIAS], forward[Y], strides, gaps, before, after);
     if (status == dnnl_success && conv->pass == DPT_CONV_X)
-        status = DESCRIBE(backward_data, &backward, engine, attributes, forward, dnnl_convolution_direct, l[X], l[W],
+        status = DESCRIBE(backward_data, &backward, engine, attributes, first, dnnl_convolution_direct, l[X], l[W],
                           l[Y], strides, gaps, before, after);
     if (status == dnnl_success && conv->pass == DPT_CONV_W_AND_BIAS)
-        status = DESCRIBE(backward_weights, &backward, engine, attributes, forward, dnnl_convolution_direct, l[X], l[W],
+        status = DESCRIBE(backward_weights, &backward, engine, attributes, first, dnnl_convolution_direct, l[X], l[W],
                           l[BIAS], l[Y], strides, gaps, before, after);
     dnnl_primitive_attr_destroy(attributes);
     if (conv->pass != DPT_CONV_Y)
-        dnnl_primitive_desc_destroy(forward);
-    return status != dnnl_success ? NULL : conv->pass == DPT_CONV_Y ? forward : backward;
+        dnnl_primitive_desc_destroy(first);
+    return status != dnnl_success ? NULL : conv->pass == DPT_CONV_Y ? first : backward;
 }
 
-static bool is_slow(const_dnnl_primitive_desc_t description)
+/* Of the code behind it. Having none counts as the reference code. */
+static const char *name_of(const_dnnl_primitive_desc_t description)
 {
     const char *name = "ref";
     if (description)
         dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&name);
-    return strstr(name, "ref") || strstr(name, "gemm:");
+    return name;
+}
+
+static bool is_slow(const_dnnl_primitive_desc_t description)
+{
+    return strstr(name_of(description), "ref") || strstr(name_of(description), "gemm:");
+}
+
+/* An operand of a primitive. */
+typedef struct {
+    int role;
+    bool is_written;
+} use;
+
+static const use conv_uses[][OPERANDS] = {
+    [DPT_CONV_Y] = {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_BIAS}, {DNNL_ARG_DST, true}},
+    [DPT_CONV_X] = {{DNNL_ARG_DIFF_SRC, true}, {DNNL_ARG_WEIGHTS}, {0}, {DNNL_ARG_DIFF_DST}},
+    [DPT_CONV_W_AND_BIAS] = {{DNNL_ARG_SRC},
+                             {DNNL_ARG_DIFF_WEIGHTS, true},
+                             {DNNL_ARG_DIFF_BIAS, true},
+                             {DNNL_ARG_DIFF_DST}},
+};
+
+/* Of X, W and Y, those that PASS reads are of the type READ. The rest, and the bias, are floats. */
+static void make_layouts(dpt_node *node, const dpt_conv *conv, int pass, dnnl_data_type_t read,
+                         const dnnl_format_tag_t *tags, layout *out)
+{
+    const int64_t *w = conv->w_shape.dims, groups = conv->groups;
+    const dpt_shape shapes[OPERANDS] = {conv->x_shape,
+                                        groups > 1 ? DPT_SHAPE(groups, w[0] / groups, w[1], w[2], w[3]) : conv->w_shape,
+                                        DPT_SHAPE(w[0]), conv->y_shape};
+    for (int i = 0; i < OPERANDS; i++) {
+        dnnl_data_type_t type = i == BIAS || conv_uses[pass][i].is_written ? dnnl_f32 : read;
+        out[i] = i == BIAS && !conv->bias ? NULL : make_layout(node, &shapes[i], type, tags[i]);
+    }
+}
+
+static dnnl_primitive_desc_t ask(dpt_node *node, const dpt_conv *conv, dnnl_format_tag_t x, dnnl_format_tag_t y)
+{
+    const dnnl_format_tag_t tags[OPERANDS] = {x, dnnl_format_tag_any, dnnl_x, y};
+    dnnl_data_type_t read = conv->precision == DPT_IN_BF16 ? dnnl_bf16 : dnnl_f32;
+    layout asked[OPERANDS], forward[OPERANDS];
+    make_layouts(node, conv, (int)conv->pass, read, tags, asked);
+    make_layouts(node, conv, DPT_CONV_Y, read, tags, forward);
+    return node->status ? NULL : describe(node, conv, asked, forward);
 }
 
 /* Tries the tensors' own layouts, and if those are slow lets oneDNN choose. Fills HELD with the tensors' layouts. */
 static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout *held)
 {
-    const int64_t *w = conv->w_shape.dims;
-    int64_t x_block, y_block, groups = conv->groups;
-    dpt_shape weights = groups > 1 ? DPT_SHAPE(groups, w[0] / groups, w[1], w[2], w[3]) : conv->w_shape;
+    int64_t x_block, y_block;
     dpt_cpu_conv_layouts(node, conv, &x_block, &y_block);
-    held[X] = make_layout(node, &conv->x_shape, image_tag(&conv->x_shape, x_block));
-    held[W] = make_layout(node, &weights, groups > 1 ? dnnl_goihw : dnnl_oihw);
-    held[BIAS] = conv->bias ? make_layout(node, &DPT_SHAPE(w[0]), dnnl_x) : NULL;
-    held[Y] = make_layout(node, &conv->y_shape, image_tag(&conv->y_shape, y_block));
-    layout asked[OPERANDS] = {held[X], make_layout(node, &weights, dnnl_format_tag_any), held[BIAS], held[Y]};
-    dnnl_primitive_desc_t description = node->status ? NULL : describe(node, conv, asked);
-    if (node->status || !is_slow(description))
+    const dnnl_format_tag_t tags[OPERANDS] = {image_tag(&conv->x_shape, x_block),
+                                              conv->groups > 1 ? dnnl_goihw : dnnl_oihw, dnnl_x,
+                                              image_tag(&conv->y_shape, y_block)};
+    make_layouts(node, conv, (int)conv->pass, dnnl_f32, tags, held);
+    dnnl_primitive_desc_t description = ask(node, conv, tags[X], tags[Y]);
+    if (!is_slow(description))
         return description;
     dnnl_primitive_desc_destroy(description);
-    asked[X] = make_layout(node, &conv->x_shape, dnnl_format_tag_any);
-    asked[Y] = make_layout(node, &conv->y_shape, dnnl_format_tag_any);
-    return describe(node, conv, asked);
+    return ask(node, conv, dnnl_format_tag_any, dnnl_format_tag_any);
 }
 
-void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv)
+/* Adds the primitive, between the reorders from and to its OWN tensors, whose layouts are HELD. */
+static void add_primitive(dpt_node *node, const_dnnl_primitive_desc_t description, const use *uses, const layout *held,
+                          const dpt_tensor *const *own)
 {
-    static const struct {
-        int role;
-        bool is_written;
-    } roles[][OPERANDS] = {
-        [DPT_CONV_Y] = {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_BIAS}, {DNNL_ARG_DST, true}},
-        [DPT_CONV_X] = {{DNNL_ARG_DIFF_SRC, true}, {DNNL_ARG_WEIGHTS}, {0}, {DNNL_ARG_DIFF_DST}},
-        [DPT_CONV_W_AND_BIAS] = {{DNNL_ARG_SRC},
-                                 {DNNL_ARG_DIFF_WEIGHTS, true},
-                                 {DNNL_ARG_DIFF_BIAS, true},
-                                 {DNNL_ARG_DIFF_DST}},
-    };
-    layout held[OPERANDS], wanted[OPERANDS];
-    dnnl_primitive_desc_t description = choose(node, conv, held);
-    if (!description) {
-        dpt_node_check(node, dpt_error("oneDNN has no kernel for this convolution"));
-        return;
-    }
-    const dpt_tensor *own[OPERANDS] = {conv->x, conv->w, conv->bias, conv->y}, *used[OPERANDS] = {0};
+    layout wanted[OPERANDS];
+    const dpt_tensor *used[OPERANDS] = {0};
     call *c = DPT_NEW(node->arena, call, 1);
     for (int i = 0; i < OPERANDS; i++) {
         if (!own[i])
             continue;
-        wanted[i] = dnnl_primitive_desc_query_md(description, dnnl_query_exec_arg_md, roles[conv->pass][i].role);
+        wanted[i] = dnnl_primitive_desc_query_md(description, dnnl_query_exec_arg_md, uses[i].role);
         used[i] = dnnl_memory_desc_equal(wanted[i], held[i]) ? own[i] : scratch_for(node, wanted[i]);
-        if (used[i] != own[i] && !roles[conv->pass][i].is_written)
+        if (used[i] != own[i] && !uses[i].is_written)
             add_reorder(node, wanted[i], used[i], held[i], own[i]);
-        add_argument(node, c, roles[conv->pass][i].role, wanted[i], used[i]);
+        add_argument(node, c, uses[i].role, wanted[i], used[i]);
     }
     add_call(node, c, description);
     for (int i = 0; i < OPERANDS; i++)
-        if (used[i] != own[i] && roles[conv->pass][i].is_written)
+        if (used[i] != own[i] && uses[i].is_written)
             add_reorder(node, held[i], own[i], wanted[i], used[i]);
+}
+
+static bool try_conv(dpt_node *node, const dpt_conv *conv, bool only_if_fast)
+{
+    layout held[OPERANDS];
+    dnnl_primitive_desc_t description = choose(node, conv, held);
+    bool serves = description && !(only_if_fast && is_slow(description));
+    if (serves)
+        add_primitive(node, description, conv_uses[conv->pass], held,
+                      (const dpt_tensor *[]){conv->x, conv->w, conv->bias, conv->y});
     dnnl_primitive_desc_destroy(description);
+    return serves;
+}
+
+void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv)
+{
+    if (!try_conv(node, conv, false))
+        dpt_node_check(node, dpt_error("oneDNN has no kernel for this convolution"));
+}
+
+bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv)
+{
+    return dpt_cpu_of(node->device)->bf16 != DPT_BF16_ABSENT && try_conv(node, conv, true);
+}
+
+/* A product's operands have the roles of a forward convolution's: A is X, B is W and C is Y. */
+bool dpt_cpu_add_bf16_gemm(dpt_node *node, const dpt_gemm *gemm)
+{
+    if (dpt_cpu_of(node->device)->bf16 == DPT_BF16_ABSENT)
+        return false;
+    dpt_shape a = DPT_SHAPE(gemm->m, gemm->k), b = DPT_SHAPE(gemm->k, gemm->n), c = DPT_SHAPE(gemm->m, gemm->n);
+    dnnl_format_tag_t a_tag = gemm->transpose_a ? dnnl_ba : dnnl_ab, b_tag = gemm->transpose_b ? dnnl_ba : dnnl_ab;
+    layout held[OPERANDS] = {make_layout(node, &a, dnnl_f32, a_tag), make_layout(node, &b, dnnl_f32, b_tag), NULL,
+                             make_layout(node, &c, dnnl_f32, dnnl_ab)};
+    layout narrow_a = make_layout(node, &a, dnnl_bf16, a_tag), narrow_b = make_layout(node, &b, dnnl_bf16, b_tag);
+    dnnl_primitive_attr_t attributes = make_attributes(node, false);
+    dnnl_primitive_desc_t description = NULL;
+    bool serves =
+        !node->status &&
+        DESCRIBE_PRODUCT(&description, engine_of(node), attributes, narrow_a, narrow_b, held[Y]) == dnnl_success &&
+        !strstr(name_of(description), "ref");
+    if (serves)
+        add_primitive(node, description, conv_uses[DPT_CONV_Y], held,
+                      (const dpt_tensor *[]){gemm->a, gemm->b, NULL, gemm->c});
+    dnnl_primitive_desc_destroy(description);
+    dnnl_primitive_attr_destroy(attributes);
+    return serves;
 }

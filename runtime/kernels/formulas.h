@@ -23,7 +23,7 @@
     X(norm_gradient) \
     X(softmax) X(softmax_gradient) X(softmax_loss_gradient) X(cross_entropy) X(cross_entropy_gradient) \
     X(sigmoid_loss_gradient) X(hinge_gradient) X(contrastive) X(contrastive_gradient) X(hits) X(label_mask) \
-    X(spread) \
+    X(spread) X(round_to_bf16) X(narrow) X(widen) X(loss_scale) \
     X(count) X(learning_rate) X(stop_request) X(update) X(momentum_sgd) X(rms_prop) X(lars)
 #define DPT_SUM_FORMULAS(X) X(sum_axes) X(sum_powers) X(channel_moments) X(norm_sums) X(sigmoid_loss) X(distance) X(hinge)
 
@@ -86,6 +86,9 @@ typedef enum {
     DPT_LINEAR_WARMUP
 } dpt_rate_policy;
 
+/* What the operands of a product are rounded to. */
+typedef enum { DPT_IN_FLOAT, DPT_IN_BF16, DPT_IN_FLOAT16 } dpt_precision;
+
 typedef struct dpt_args {
     int64_t rows, groups, columns; /* 0 stands for 1 */
     double scale;
@@ -98,6 +101,7 @@ typedef struct dpt_args {
         struct {
             int to, from; /* dpt_type */
         } cast;
+        dpt_precision precision;
         struct {
             dpt_image_args to;
             int64_t from_block;

@@ -6,6 +6,7 @@
 #include "runtime/kernels/formulas_image.h"
 #include "runtime/kernels/formulas_loss.h"
 #include "runtime/kernels/formulas_norm.h"
+#include "runtime/kernels/formulas_precision.h"
 #include "runtime/kernels/formulas_update.h"
 
 #endif

@@ -106,10 +106,12 @@ DPT_PORTABLE void dpt_update_apply(const dpt_args *a, const float *g, float rate
     }
 }
 
-/* w, [h], [v], all in place; [g], rate, [counter], [gradient scale]. alpha multiplies the rate. The gradient is the sum
- * of `parts` tensors, in order: devices that share memory leave the reduce to this pass. */
+/* w, [h], [v], all in place; [g], rate, [counter], [gradient scale], [skip]. alpha multiplies the rate. The gradient is
+ * the sum of `parts` tensors, in order: devices that share memory leave the reduce to this pass. */
 DPT_MAP(update)
 {
+    if (a->p[7] && *DPT_FLOATS_AT(7) != 0)
+        return;
     float rate = a->alpha * *DPT_FLOATS_AT(4), factor = a->p[6] ? *DPT_FLOATS_AT(6) : 1, decay = a->update.decay;
     if (a->update.rule == DPT_ADAM) {
         double t = (double)(*(const int64_t *)a->p[5] + a->update.offset);

@@ -11,6 +11,9 @@ extern const dpt_kernel dpt_arithmetic_kernels[], dpt_layer_kernels[], dpt_loss_
 /* The back end's own, or else the shared one; NULL if there is neither. SHARD may be NULL. */
 const dpt_kernel *dpt_kernel_find(const dpt_shard *shard, const char *op);
 
+/* What OP's `compute` attribute names. Fails on a name that it does not know. */
+DPT_MUST_USE dpt_status dpt_precision_of(const Dpt__Op *op, dpt_precision *out_precision);
+
 #define DPT_FLAT(tensor, ...) ((dpt_args){.columns = dpt_count(tensor), __VA_ARGS__})
 
 /* A tensor that broadcasts to a larger shape; its first axis lies at OFFSET among that shape's. Unless it has that
@@ -47,7 +50,7 @@ dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
 dpt_norm dpt_norm_backward(dpt_node *node, int64_t block);
 
 /* An Update's settings and its operands, as the formula takes them, all but the grid and the gradient's parts. */
-enum { DPT_UPDATE_OPERANDS = 7 };
+enum { DPT_UPDATE_OPERANDS = 8 };
 typedef struct dpt_update {
     dpt_args args;
     dpt_tensor *operands[DPT_MAX_OPERANDS];

@@ -6,6 +6,21 @@ static const dpt_backend *backend_of(const dpt_node *node)
     return node->device->shard->backend;
 }
 
+dpt_status dpt_precision_of(const Dpt__Op *op, dpt_precision *out_precision)
+{
+    const char *name = dpt_plan_text(op, "compute", "float");
+    *out_precision = dpt_equal(name, "bf16") ? DPT_IN_BF16 : dpt_equal(name, "float16") ? DPT_IN_FLOAT16 : DPT_IN_FLOAT;
+    if (*out_precision == DPT_IN_FLOAT && !dpt_equal(name, "float"))
+        return dpt_error("there is no kernel that computes in '%s'; upgrade dpt", name);
+    return DPT_OK;
+}
+
+static void add_gemm(dpt_node *node, dpt_gemm gemm)
+{
+    if (dpt_node_check(node, dpt_precision_of(node->op, &gemm.precision)))
+        backend_of(node)->add_gemm(node, &gemm);
+}
+
 /* X is [m, k] and Y is [m, n]. W is [n, k], or with `transpose` [k, n]. */
 static dpt_gemm fc_sizes(dpt_node *node)
 {
@@ -23,7 +38,7 @@ static void fc(dpt_node *node)
     gemm.a = dpt_input(node, 0, 1);
     gemm.b = dpt_input(node, 1, 1);
     gemm.c = dpt_output(node, 0, 1, NULL);
-    backend_of(node)->add_gemm(node, &gemm);
+    add_gemm(node, gemm);
     dpt_args args = {gemm.m, .columns = gemm.n, .relu = dpt_plan_int(node->op, "relu", 0)};
     if (dpt_has_input(node, 2) || args.relu)
         DPT_LAUNCH(node, add_bias, args, gemm.c, dpt_optional_input(node, 2, 1));
@@ -35,14 +50,14 @@ static void fc_gradient(dpt_node *node)
     dpt_tensor *dy = dpt_view(node, dpt_input(node, 2, 1), DPT_SHAPE(s.m, s.n), 1);
     if (dpt_has_output(node, 0)) {
         dpt_tensor *x = dpt_input(node, 0, 1), *dw = dpt_output(node, 0, 1, NULL);
-        backend_of(node)->add_gemm(node, s.transpose_b ? &(dpt_gemm){dw, dy, x, s.n, s.k, s.m, .transpose_a = true}
-                                                       : &(dpt_gemm){dw, x, dy, s.k, s.n, s.m, .transpose_a = true});
+        add_gemm(node, s.transpose_b ? (dpt_gemm){dw, dy, x, s.n, s.k, s.m, .transpose_a = true}
+                                     : (dpt_gemm){dw, x, dy, s.k, s.n, s.m, .transpose_a = true});
     }
     if (dpt_has_output(node, 1))
         dpt_add_sum_to(node, dpt_by_channel(node, dpt_output(node, 1, 1, NULL)), dy, NULL, 1);
     if (dpt_has_output(node, 2)) {
         dpt_tensor *w = dpt_input(node, 1, 1), *dx = dpt_output(node, 2, 1, NULL);
-        backend_of(node)->add_gemm(node, &(dpt_gemm){dx, dy, w, s.m, s.k, s.n, .transpose_b = !s.transpose_b});
+        add_gemm(node, (dpt_gemm){dx, dy, w, s.m, s.k, s.n, .transpose_b = !s.transpose_b});
     }
 }
 
@@ -78,6 +93,7 @@ static conv_op conv_of(dpt_node *node, dpt_shape out)
                    .y_shape = transposed ? in : out,
                    .window = window_of(node),
                    .groups = dpt_plan_int(node->op, "group", 1)}};
+    dpt_node_check(node, dpt_precision_of(node->op, &op.conv.precision));
     backend_of(node)->conv_layouts(node, &op.conv, transposed ? &op.out_block : &op.in_block,
                                    transposed ? &op.in_block : &op.out_block);
     return op;

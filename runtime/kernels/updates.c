@@ -138,6 +138,16 @@ static void lars(dpt_node *node)
     dpt_add_launch(node, DPT_F_lars, args, operands);
 }
 
+static void loss_scale(dpt_node *node)
+{
+    dpt_tensor *scale = kept(node, 0), *good_steps = kept(node, 1), *squares = dpt_input(node, 2, 1);
+    dpt_tensor *reciprocal = dpt_output(node, 2, 1, NULL), *skip = dpt_output(node, 3, 1, NULL);
+    if (!scale || !good_steps)
+        dpt_node_check(node, dpt_error("an operand is absent; compile the plan again"));
+    DPT_LAUNCH(node, loss_scale, (dpt_args){.alpha = (float)dpt_plan_int(node->op, "interval", 1)}, scale, good_steps,
+               reciprocal, skip, squares);
+}
+
 static void accumulate(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, 0, 1), *total = dpt_output(node, 0, 1, NULL);
@@ -158,6 +168,7 @@ const dpt_kernel dpt_update_kernels[] = {
     {"MomentumSGDUpdate", rewriting, DPT_F_momentum_sgd},
     {"RmsProp", rewriting, DPT_F_rms_prop},
     {"Lars", lars},
+    {"LossScale", loss_scale},
     {"Accumulate", accumulate},
     {NULL},
 };

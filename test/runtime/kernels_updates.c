@@ -148,6 +148,27 @@ static void test_lars(double weight, double trust, double factor)
               DPT_ATTRS(DPT_NUMBER("lr_min", 0.125)), TENSORS(between(DPT_SHAPE(1), factor, factor)));
 }
 
+static tensor *steps(double count)
+{
+    return typed(DPT_INT64, scalar(count));
+}
+
+static void test_loss_scale(double scale, double good, double squares, double new_scale, double new_good, bool skips)
+{
+    tensor *total = scalar(0);
+    total->at[0] = squares;
+    expect_op(DPT_OP_LOSS_SCALE, TENSORS(scalar(scale), steps(good), total), DPT_ATTRS(DPT_INT("interval", 3)),
+              TENSORS(scalar(new_scale), steps(new_good), scalar(1 / scale), scalar(skips)));
+}
+
+/* Not even the decay or the momentum moves anything. */
+static void test_skipped_update(void)
+{
+    tensor *w = noise(WEIGHTS), *h = noise(WEIGHTS);
+    expect_op(DPT_OP_UPDATE, TENSORS(w, h, NULL, noise(WEIGHTS), scalar(1), NULL, NULL, scalar(1)),
+              DPT_ATTRS(DPT_TEXT("rule", "sgd"), DPT_NUMBER("decay", 0.5), DPT_NUMBER("momentum", 0.5)), TENSORS(w, h));
+}
+
 /* The second update must not start from the first one's total. */
 static void test_accumulate(void)
 {
@@ -186,6 +207,13 @@ int main(int argc, char **argv)
     test_lars(0.5, 100, 3);
     test_lars(0.5, 0.01, 0.125);
     test_lars(0, 2, 1);
+    test_loss_scale(8, 1, 1e30, 8, 2, false);
+    test_loss_scale(8, 2, 0, 16, 0, false);
+    test_loss_scale(0x1p24, 2, 0, 0x1p24, 0, false);
+    test_loss_scale(8, 2, INFINITY, 4, 0, true);
+    test_loss_scale(8, 1, NAN, 4, 0, true);
+    test_loss_scale(0x1p-14, 0, NAN, 0x1p-14, 1, false);
+    test_skipped_update();
     test_accumulate();
     rig_check_rows(DPT_OP_CREATE_MUTEX, DPT_OP_CONSTANT_FILL);
     return rig_end();

@@ -198,9 +198,11 @@ void rig_compare(const char *what, const tensor *found, const tensor *expected)
                      dpt_shape_text(&found->shape).text);
     double largest = 1;
     EACH (i, expected)
-        largest = fmax(largest, fabs(expected->at[i]));
+        largest = isfinite(expected->at[i]) ? fmax(largest, fabs(expected->at[i])) : largest;
     EACH (i, expected)
-        if (!(fabs(found->at[i] - expected->at[i]) <= expected->tolerance * largest))
+        if (isfinite(expected->at[i])
+                ? !(fabs(found->at[i] - expected->at[i]) <= expected->tolerance * largest)
+                : fpclassify(found->at[i]) != fpclassify(expected->at[i]) || found->at[i] * expected->at[i] < 0)
             check_failed(__FILE__, __LINE__, "%s: expected %.9g at %" PRId64 ", found %.9g", what, expected->at[i], i,
                          found->at[i]);
 }

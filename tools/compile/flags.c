@@ -88,6 +88,8 @@ dpt_status dpt_compile_flags_finish(dpt_arena *arena, dpt_compile_command *comma
     if (o->devices > DPT_MAX_DEVICES || o->shards > DPT_MAX_SHARDS || o->accumulate > INT32_MAX)
         return dpt_usage_error("a plan may have at most %d devices in a shard, %d shards and %d batches to an update",
                                DPT_MAX_DEVICES, DPT_MAX_SHARDS, INT32_MAX);
+    if (!dpt_equal(o->dtype, "float") && dpt_equal(o->emit, "caffe2"))
+        return dpt_usage_error("--emit caffe2 writes only float nets; leave out --dtype %s", o->dtype);
     if (o->batch_size && o->batch_per_device)
         return dpt_usage_error("give --batch-size or --batch-per-device, not both");
     return DPT_OK;
@@ -160,6 +162,8 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
         {"--lr-mult", "GLOB=X", "multiply the rate of these weights", .list = &o->lr_mults},
 
         {.help = "Speed"},
+        {"--dtype", "float|bf16|float16", "what convolutions and FC layers multiply in; weights stay float",
+         .text = &o->dtype},
         {"--bucket-size", "MB", "reduce gradients once this much is ready (default 25)", .number = &o->bucket_size_mb},
         {"--no-overlap", NULL, "reduce only after the backward pass", .on = &o->no_overlap},
         {"--shard-optimizer", NULL, "each shard or GPU updates a slice of the weights", .on = &o->shard_optimizer},

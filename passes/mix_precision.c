@@ -1,0 +1,34 @@
+/* Assumes that the gradient ops exist.
+ * Guarantees, under --dtype bf16 or float16, that every matrix product and convolution names that type in its `compute`
+ * attribute. No value changes its type: a back end rounds such an op's operands itself, and gives float results. */
+#include "passes/passes.h"
+
+static bool multiplies(const dpt_op *op)
+{
+    return dpt_op_has(op, DPT_MULTIPLIES) || dpt_ops[op->info->forward].flags & DPT_MULTIPLIES;
+}
+
+dpt_status dpt_pass_mix_precision(dpt_model *model)
+{
+    const char *dtype = model->options.dtype;
+    if (dpt_equal(dtype, "float"))
+        return DPT_OK;
+    bool any = false;
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs) {
+        DPT_FOR (op, graph->ops) {
+            if (multiplies(op)) {
+                dpt_attr_set(&model->arena, &op->attrs, DPT_TEXT("compute", dtype));
+                any = true;
+            }
+        }
+    }
+    if (any)
+        dpt_model_tell(model, &model->differences,
+                       "convolutions and FC layers round their operands to %s; sums, weights and all else stay float",
+                       dtype);
+    else
+        dpt_model_tell(model, &model->notes, "--dtype %s does nothing, as the net has no convolution or FC layer",
+                       dtype);
+    return DPT_OK;
+}

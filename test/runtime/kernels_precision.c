@@ -1,0 +1,121 @@
+// RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_precision
+/* The 16-bit types, and products in them. A CPU has only bf16. */
+#include "runtime/kernels/formulas_precision.h"
+#include "test/support/naive.h"
+#include "test/support/rig.h"
+
+/* Every finite number has the value that its fields give, and is the nearest up to the midpoint with the next. */
+static void test_format(dpt_precision type, int fraction_bits, int bias)
+{
+    uint32_t one = 1U << fraction_bits, infinity = 0x8000U - one;
+    for (uint32_t bits = 0; bits < infinity; bits++) {
+        int exponent = (bits < one ? 1 : (int)(bits / one)) - bias - fraction_bits;
+        double units = bits % one + (bits < one ? 0 : one);
+        float value = (float)ldexp(units, exponent), middle = (float)ldexp(units + 0.5, exponent);
+        CHECK(dpt_widen(type, bits) == value && dpt_widen(type, bits | 0x8000U) == -value);
+        CHECK(dpt_narrow(type, value) == bits && dpt_narrow(type, -value) == (bits | 0x8000U));
+        CHECK(dpt_narrow(type, middle) == bits + bits % 2);
+        CHECK(dpt_narrow(type, nextafterf(middle, 0)) == bits);
+        CHECK(dpt_narrow(type, nextafterf(middle, INFINITY)) == bits + 1);
+    }
+    CHECK(dpt_narrow(type, INFINITY) == infinity && dpt_widen(type, infinity) == INFINITY);
+    CHECK(isnan(dpt_widen(type, dpt_narrow(type, dpt_float_of(0x7f800001U)))));
+    CHECK(isnan(dpt_widen(type, dpt_narrow(type, dpt_float_of(0xffffffffU)))));
+}
+
+/* The op is given numbers just beyond -1, 0 and 1, which round to those. The right results are then small integers,
+ * which 16 bits also hold, and an operand that is not rounded misses them by many times the tolerance. */
+typedef struct {
+    tensor *given;
+    const float *rounded;
+} operand;
+
+static operand operand_of(dpt_shape shape)
+{
+    tensor *t = between(shape, -1.5, 1.5);
+    EACH (i, t)
+        t->at[i] = trunc(2 * t->at[i] / 1.5);
+    operand o = {copy_of(t), bytes_of(t)};
+    EACH (i, t)
+        o.given->at[i] *= 1 + 0x3p-13;
+    return o;
+}
+
+static tensor *result_of(dpt_shape shape, const float *floats)
+{
+    tensor *t = zeros(shape);
+    set_bytes(t, floats);
+    t->tolerance = 5e-5;
+    return t;
+}
+
+static void test_fc(const char *type, int64_t m, int64_t n, int64_t k, bool transpose)
+{
+    dpt_shape x_shape = DPT_SHAPE(m, k), w_shape = transpose ? DPT_SHAPE(k, n) : DPT_SHAPE(n, k);
+    operand x = operand_of(x_shape), w = operand_of(w_shape), dy = operand_of(DPT_SHAPE(m, n));
+    float *y = bytes_of(dy.given), *dx = bytes_of(x.given), *dw = bytes_of(w.given);
+    naive_gemm(y, x.rounded, w.rounded, m, n, k, false, !transpose);
+    naive_gemm(dx, dy.rounded, w.rounded, m, k, n, false, transpose);
+    naive_gemm(dw, (transpose ? x : dy).rounded, (transpose ? dy : x).rounded, w_shape.dims[0], w_shape.dims[1], m,
+               true, false);
+    dpt_attrs attrs = DPT_ATTRS(DPT_INT("transpose", transpose), DPT_TEXT("compute", type));
+    expect_op(DPT_OP_FC, TENSORS(x.given, w.given), attrs, TENSORS(result_of(DPT_SHAPE(m, n), y)));
+    expect_op(DPT_OP_FC_GRADIENT, TENSORS(x.given, w.given, dy.given), attrs,
+              TENSORS(result_of(w_shape, dw), NULL, result_of(x_shape, dx)));
+}
+
+static const naive_conv convolutions[] = {
+    {{2, 3, 9, 8}, {16, 3, 3, 3}, {2, 16, 9, 8}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+    {{2, 16, 8, 8}, {32, 16, 3, 3}, {2, 32, 8, 8}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+    {{3, 32, 7, 7}, {16, 32, 1, 1}, {3, 16, 4, 4}, 1, {2, 2}, {1, 1}},
+    {{2, 6, 7, 9}, {4, 3, 3, 2}, {2, 4, 8, 9}, 2, {1, 1}, {1, 1}, {1, 0, 2, 1}},
+    {{2, 16, 5, 5}, {16, 1, 3, 3}, {2, 16, 5, 5}, 16, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+};
+
+static dpt_shape shape_of(const int64_t dims[4])
+{
+    return DPT_SHAPE(dims[0], dims[1], dims[2], dims[3]);
+}
+
+/* The bias is not rounded. */
+static void test_conv(const char *type, const naive_conv *c)
+{
+    operand x = operand_of(shape_of(c->x)), w = operand_of(shape_of(c->w)), dy = operand_of(shape_of(c->y));
+    tensor *b = between(DPT_SHAPE(c->y[1]), -30, 30);
+    float *y = bytes_of(dy.given), *biased = bytes_of(dy.given), *dx = bytes_of(x.given), *dw = bytes_of(w.given);
+    float *db = bytes_of(b);
+    naive_conv_y(c, y, x.rounded, w.rounded, NULL);
+    naive_conv_y(c, biased, x.rounded, w.rounded, bytes_of(b));
+    naive_conv_dx(c, dx, w.rounded, dy.rounded);
+    naive_conv_dw(c, dw, db, x.rounded, dy.rounded);
+    tensor *want_dx = result_of(x.given->shape, dx), *want_dw = result_of(w.given->shape, dw);
+    tensor *want_db = result_of(b->shape, db);
+    want_db->tolerance = 5e-4; /* a back end may sum dY before it is rounded, or after */
+    dpt_attrs attrs = DPT_ATTRS(DPT_INTS("strides", c->stride, 2), DPT_INTS("pads", c->pad, 4),
+                                DPT_INT("group", c->groups), DPT_TEXT("compute", type));
+    expect_op(DPT_OP_CONV, TENSORS(x.given, w.given, b), attrs, TENSORS(result_of(dy.given->shape, biased)));
+    expect_op(DPT_OP_CONV_GRADIENT, TENSORS(x.given, w.given, dy.given), attrs, TENSORS(want_dw, want_db, want_dx));
+    expect_op(DPT_OP_CONV_TRANSPOSE, TENSORS(dy.given, w.given), attrs, TENSORS(want_dx));
+    expect_op(DPT_OP_CONV_TRANSPOSE_GRADIENT, TENSORS(dy.given, w.given, x.given), attrs,
+              TENSORS(want_dw, NULL, result_of(dy.given->shape, y)));
+}
+
+static void test_products(const char *type)
+{
+    test_fc(type, 5, 7, 33, false);
+    test_fc(type, 16, 40, 64, true);
+    test_fc(type, 1, 1, 9, false);
+    for (size_t i = 0; i < DPT_COUNT(convolutions); i++)
+        test_conv(type, &convolutions[i]);
+}
+
+int main(int argc, char **argv)
+{
+    rig_begin(argc, argv);
+    test_format(DPT_IN_BF16, 7, 127);
+    test_format(DPT_IN_FLOAT16, 10, 15);
+    test_products("bf16");
+    if (argc > 1 && dpt_equal(argv[1], "cuda"))
+        test_products("float16");
+    return rig_end();
+}
