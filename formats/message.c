@@ -29,7 +29,7 @@ static bool is_float_array(const ProtobufCFieldDescriptor *field)
 
 static void append(lifter *l, const void *data, size_t size)
 {
-    while (l->skeleton.capacity < l->skeleton.count + size)
+    while (!l->skeleton.items || l->skeleton.capacity < l->skeleton.count + size)
         l->skeleton.items =
             dpt_vec_grow(&l->scratch, l->skeleton.items, l->skeleton.capacity, &l->skeleton.capacity, 1);
     memcpy(l->skeleton.items + l->skeleton.count, data, size);

@@ -73,7 +73,7 @@ static void fuse(dpt_graph *graph, const struct pattern *p, const dpt_op *op)
         dpt_attr_set(graph->arena, &attrs, DPT_NUMBER("decay", decay));
         gradient = before->inputs[0];
     }
-    dpt_builder builder = {graph, in[0]->name, op->origin};
+    dpt_builder builder = {graph, op->inputs[p->kept_in[0]]->name, op->origin};
     dpt_build_onto(
         &builder, DPT_OP_UPDATE,
         DPT_IN(in[0], in[1], in[2], gradient, op->inputs[p->rate], p->counter < 0 ? NULL : op->inputs[p->counter]),

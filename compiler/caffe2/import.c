@@ -263,17 +263,17 @@ static dpt_status add_test_net(importer *im, const char *path)
 {
     dpt_model *model = im->model;
     dpt_net_file file;
-    dpt_caffe2_net net = {0};
+    dpt_caffe2_net *net = DPT_NEW(&model->arena, dpt_caffe2_net, 1);
     DPT_TRY(dpt_net_file_read(&model->arena, path, &file));
     if (!file.netdef)
         return DPT_AT(dpt_error("expected a Caffe2 NetDef, as the training net is"), "%s", path);
-    dpt_caffe2_net_add(&model->arena, &file, file.netdef, &net);
+    dpt_caffe2_net_add(&model->arena, &file, file.netdef, net);
     dpt_test *test = DPT_NEW(&model->arena, dpt_test, 1);
     test->batch = dpt_graph_create(&model->arena, file.netdef->name ? file.netdef->name : "test");
     DPT_PUSH(&model->arena, model->tests, test);
-    DPT_TRY(dpt_caffe2_refuse_parallel(&model->arena, &net));
-    DPT_TRY(add_net(im, &net, test->batch));
-    return add_outputs(im, &net.outputs);
+    DPT_TRY(dpt_caffe2_refuse_parallel(&model->arena, net));
+    DPT_TRY(add_net(im, net, test->batch));
+    return add_outputs(im, &net->outputs);
 }
 
 dpt_status dpt_import_caffe2(dpt_model *model, const dpt_net_file *file)
