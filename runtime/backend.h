@@ -12,8 +12,12 @@ typedef struct dpt_tensor dpt_tensor;
 typedef struct dpt_backend dpt_backend;
 
 typedef struct dpt_backend_options {
-    const char *name;   /* auto, cpu or cuda */
-    int64_t threads;    /* for each CPU device; 0: its share of the cores */
+    const char *name;           /* auto, cpu or cuda */
+    int64_t threads;            /* for each CPU device; 0: its share of the cores */
+    const char *gpus;           /* "0,2"; NULL: all */
+    int64_t workspace_limit_mb; /* for each convolution on a GPU; 0: the default */
+    bool tf32, deterministic;
+    bool is_observed;   /* the steps will have an observer */
     bool portable_only; /* for tests: use none of the back end's own kernels */
 } dpt_backend_options;
 
@@ -29,6 +33,8 @@ typedef struct dpt_shard {
     /* A sharded optimiser cuts each bucket in `slices`. Device d has the slice first_slice + d % own_slices. Each shard
      * has one, unless the back end's `create` says otherwise. */
     int64_t slices, first_slice, own_slices;
+    double timeout_seconds; /* these two are the world's, for a back end with a network of its own */
+    const char *interface;
     void *own;            /* the back end's */
     dpt_text description; /* which the back end fills: what runs where */
 } dpt_shard;
@@ -79,6 +85,8 @@ typedef struct dpt_kernel {
     int variant; /* for a `prepare` that serves several ops */
 } dpt_kernel;
 
+typedef dpt_status dpt_work(void *context);
+
 /* Calls for a device come from one thread at a time, and take effect in order; only `sync` need wait for them. */
 struct dpt_backend {
     const char *name;
@@ -102,6 +110,13 @@ struct dpt_backend {
     dpt_status (*sync)(dpt_device *device);
     dpt_status (*launch)(dpt_device *device, dpt_formula formula, const dpt_args *args);
 
+    /* Optional, as a pair. `prefetch` is an upload that goes on beside the device's work. `collect` copies what it
+     * brought to elsewhere on the device, and the next prefetch may then overwrite it. */
+    dpt_status (*prefetch)(dpt_device *device, void *to, const void *from, size_t size_bytes);
+    dpt_status (*collect)(dpt_device *device, void *to, const void *from, size_t size_bytes);
+    /* Optional. Has the effect of WORK, which makes the same calls whenever KEY is the same, and so may be replayed. */
+    dpt_status (*repeat)(dpt_device *device, const void *key, dpt_work *work, void *context);
+
     /* These three work at load: they choose, and add tasks to NODE. `conv_layouts` sees no tensors yet. */
     void (*add_gemm)(dpt_node *node, const dpt_gemm *gemm);
     void (*conv_layouts)(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
@@ -113,6 +128,12 @@ struct dpt_backend {
     dpt_status (*reduce_start)(dpt_device *device, void *reduce);
     dpt_status (*reduce_wait)(dpt_device *device, void *reduce);
 };
+
+/* What a back end that is a shared library exports. It has its own copy of the runtime's code that it calls. */
+typedef struct dpt_module {
+    const char *version; /* must be the program's */
+    const dpt_backend *backend;
+} dpt_module;
 
 enum { DPT_ALIGNMENT = 256 };
 
@@ -133,7 +154,7 @@ DPT_MUST_USE dpt_status dpt_bucket_exchange(const dpt_bucket *bucket, dpt_world 
 
 /* The cores that this process may use. */
 int dpt_core_count(void);
-/* Sets SHARD's back end as its options ask, and creates it. */
+/* Collective. Sets SHARD's back end as its options ask, and creates it. */
 DPT_MUST_USE dpt_status dpt_backend_create(dpt_shard *shard);
 
 #endif

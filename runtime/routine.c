@@ -27,23 +27,67 @@ dpt_status dpt_task_run(const dpt_task *task, dpt_device *device, const dpt_obse
     return observer ? observer->notify(observer->context, device, task, true) : DPT_OK;
 }
 
+static size_t input_bytes(const dpt_routine *routine, size_t index)
+{
+    const dpt_tensor *input = routine->inputs[index];
+    return input ? dpt_size_bytes(input->type, &input->shape) : 0;
+}
+
+size_t dpt_routine_staging_bytes(const dpt_routine *routine)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < routine->program->n_inputs; i++)
+        total += dpt_align(input_bytes(routine, i), DPT_ALIGNMENT);
+    return total;
+}
+
+dpt_status dpt_routine_prefetch(const dpt_routine *routine, const void *const *inputs)
+{
+    dpt_device *device = routine->device;
+    for (size_t i = 0, at = 0; i < routine->program->n_inputs; i++) {
+        size_t bytes = input_bytes(routine, i);
+        if (bytes)
+            DPT_TRY(device->shard->backend->prefetch(device, routine->staging + at, inputs[i], bytes));
+        at += dpt_align(bytes, DPT_ALIGNMENT);
+    }
+    return DPT_OK;
+}
+
+typedef struct {
+    const dpt_routine *routine;
+    bool updates;
+    const dpt_observer *observer;
+} task_list;
+
+static dpt_status run_tasks(void *context)
+{
+    const task_list *list = context;
+    for (size_t i = 0; i < list->routine->tasks.count; i++) {
+        const dpt_task *task = &list->routine->tasks.items[i];
+        if (list->updates || !task->op || task->op->role != DPT__ROLE__UPDATE)
+            DPT_TRY(dpt_task_run(task, list->routine->device, list->observer));
+    }
+    return DPT_OK;
+}
+
 dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *info, const void *const *inputs,
                              bool updates, const dpt_observer *observer)
 {
     dpt_device *device = routine->device;
     const dpt_backend *backend = device->shard->backend;
     DPT_TRY(backend->upload(device, device->run, info, sizeof *info));
-    for (size_t i = 0; i < routine->program->n_inputs; i++) {
-        const dpt_tensor *input = routine->inputs[i];
-        if (input)
-            DPT_TRY(backend->upload(device, dpt_data(input), inputs[i], dpt_size_bytes(input->type, &input->shape)));
+    for (size_t i = 0, at = 0; i < routine->program->n_inputs; i++) {
+        size_t bytes = input_bytes(routine, i);
+        void *to = dpt_data(routine->inputs[i]);
+        if (bytes)
+            DPT_TRY(inputs ? backend->upload(device, to, inputs[i], bytes)
+                           : backend->collect(device, to, routine->staging + at, bytes));
+        at += dpt_align(bytes, DPT_ALIGNMENT);
     }
-    for (size_t i = 0; i < routine->tasks.count; i++) {
-        const dpt_task *task = &routine->tasks.items[i];
-        if (updates || !task->op || task->op->role != DPT__ROLE__UPDATE)
-            DPT_TRY(dpt_task_run(task, device, observer));
-    }
-    return DPT_OK;
+    task_list list = {routine, updates, observer};
+    if (!backend->repeat || observer)
+        return run_tasks(&list);
+    return backend->repeat(device, (const char *)routine + updates, run_tasks, &list);
 }
 
 bool dpt_output_is_scalar(const Dpt__Program *program, size_t index)

@@ -17,6 +17,14 @@ dpt_flags dpt_session_flags(dpt_arena *arena, dpt_session_options *options)
         {"--backend", "auto|cpu|cuda", "where it runs (default auto)", .text = &options->backend.name},
         {"--threads", "N", "for each CPU device (default: its share of the cores)",
          .integer = &options->backend.threads, .at_least = 1},
+        {"--gpus", "LIST", "the GPUs to use, such as 0,2 (default: all); devices share them if they are too few",
+         .text = &options->backend.gpus},
+        {"--tf32", NULL, "let GPUs round the inputs of convolutions and FC to 10 bits, for speed",
+         .on = &options->backend.tf32},
+        {"--deterministic", NULL, "use only GPU algorithms that give the same bits in each run",
+         .on = &options->backend.deterministic},
+        {"--cudnn-workspace-limit-mb", "N", "the most scratch memory for a convolution (default 1024)",
+         .integer = &options->backend.workspace_limit_mb, .at_least = 1},
         {.help = "Data"},
         {"--feed", "NAME=FILE.npy", "rows for an input, taken in order and wrapping at the end",
          .list = &options->data.feeds},
@@ -60,6 +68,7 @@ static void list_programs(dpt_session *s)
     s->scalars = DPT_NEW(&s->arena, float, s->most_outputs *(size_t)s->shard.devices);
     s->values = DPT_NEW(&s->arena, double, s->most_outputs);
     s->streams = DPT_NEW(&s->arena, dpt_stream *, (size_t)s->shard.devices);
+    s->prefetches = DPT_NEW(&s->arena, struct dpt_prefetch, (size_t)s->shard.devices);
     s->fed = DPT_NEW(&s->arena, const void *, plan->step->n_inputs);
     s->inputs = DPT_NEW(&s->arena, const void *, plan->step->n_inputs *(size_t)s->shard.devices);
 }
@@ -129,16 +138,20 @@ static dpt_status create_routines(void *context, int index)
     return DPT_OK;
 }
 
-/* One arena serves all of a device's routines, and the run's information lies at its end. */
+/* One arena serves all of a device's routines, and the prefetched inputs and the run's information lie at its end. */
 static dpt_status place_routines(dpt_session *s, int index)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < s->program_count; i++)
         bytes =
             s->programs[i].routines[index].scratch_bytes > bytes ? s->programs[i].routines[index].scratch_bytes : bytes;
+    dpt_routine *step = &s->programs[DPT_STEP_PROGRAM].routines[index];
+    size_t staged =
+        s->options.prefetches && s->shard.backend->prefetch && step->program ? dpt_routine_staging_bytes(step) : 0;
     void *scratch;
-    DPT_TRY(dpt_storage_alloc(&s->storage, index, bytes + sizeof(dpt_run_info), &scratch));
-    s->devices[index].run = (void *)((char *)scratch + bytes);
+    DPT_TRY(dpt_storage_alloc(&s->storage, index, bytes + staged + sizeof(dpt_run_info), &scratch));
+    step->staging = staged ? (char *)scratch + bytes : NULL;
+    s->devices[index].run = (void *)((char *)scratch + bytes + staged);
     for (size_t i = 0; i < s->program_count; i++)
         dpt_routine_place(&s->programs[i].routines[index], scratch);
     return DPT_OK;
@@ -155,6 +168,8 @@ static dpt_status load(dpt_session *s)
     shard->first_slice = dpt_world_rank(shard->world);
     shard->own_slices = 1;
     DPT_TRY(dpt_team_create(shard->devices, shard->local_devices <= dpt_core_count(), &shard->team));
+    shard->timeout_seconds = s->options.world.timeout_seconds;
+    shard->interface = s->options.world.interface;
     DPT_TRY(dpt_backend_create(shard));
     DPT_TRY(dpt_storage_create(s->plan->message, step ? step : s->plan->message->step, s->devices, &s->storage));
     for (size_t i = 0; i < s->program_count; i++)
@@ -208,8 +223,10 @@ void dpt_session_destroy(dpt_session *session, const dpt_failure *failure)
         dpt_world_fail(shard->world, failure);
     if (shard->backend)
         shard->backend->quiesce(shard);
-    for (int d = 0; session->streams && d < shard->devices; d++)
+    for (int d = 0; session->streams && d < shard->devices; d++) {
         dpt_stream_destroy(session->streams[d]);
+        dpt_status_free(session->prefetches[d].status);
+    }
     for (size_t i = 0; i < session->program_count; i++) {
         dpt_loader_destroy(session->programs[i].loader);
         for (int d = 0; d < shard->devices; d++)

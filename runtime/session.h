@@ -12,9 +12,10 @@ typedef struct dpt_session_options {
     dpt_data_options data;
     const char *test_data;
     dpt_strings test_feeds;
-    int64_t seed;          /* -1: the plan's */
-    bool only_tests;       /* no step will run, so it needs no training data */
-    bool is_reference;     /* run the plan's single-device program instead, on one device and alone */
+    int64_t seed;      /* -1: the plan's */
+    bool only_tests;   /* no step will run, so it needs no training data */
+    bool prefetches;   /* a batch may go to its GPU a step early: the caller will neither feed inputs nor read them */
+    bool is_reference; /* run the plan's single-device program instead, on one device and alone */
     const dpt_fact *facts; /* more that the shards must agree on */
     size_t fact_count;
 } dpt_session_options;

@@ -26,6 +26,10 @@ struct dpt_session {
     dpt_stream **streams; /* the step's, by device */
     const void **fed;     /* by the step's input: the caller's rows, or NULL */
     const void **inputs;  /* by device, then by the step's input: the rows of the last batch */
+    struct dpt_prefetch {
+        bool is_made;
+        dpt_status status; /* kept for the step that needs the batch */
+    } * prefetches;        /* by device */
     int64_t iteration, end;
     const dpt_observer *observer;
 

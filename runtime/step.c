@@ -15,6 +15,8 @@ void dpt_session_seek(dpt_session *session, int64_t iteration, int64_t end)
     session->end = end;
     for (int d = 0; step->program && d < session->shard.devices; d++) {
         int64_t rows = step->program->rows, batch = rows * session->replicas, each = batches_per_update(session);
+        dpt_status_free(session->prefetches[d].status);
+        session->prefetches[d] = (struct dpt_prefetch){0};
         dpt_stream_destroy(session->streams[d]);
         session->streams[d] = dpt_stream_create(
             step->loader, (dpt_stream_range){iteration * each * batch + session->devices[d].replica * rows, batch, rows,
@@ -70,14 +72,29 @@ static dpt_status take_inputs(void *state, dpt_device *device)
     return DPT_OK;
 }
 
+static dpt_status prefetch(const batch_job *job, const dpt_routine *routine)
+{
+    const void *const *inputs;
+    DPT_TRY(dpt_stream_next(job->session->streams[routine->device->index], &inputs));
+    return dpt_routine_prefetch(routine, inputs);
+}
+
 static dpt_status run_batch(void *context, int index)
 {
     const batch_job *job = context;
     dpt_session *s = job->session;
     const dpt_routine *routine = &s->programs[DPT_STEP_PROGRAM].routines[index];
+    struct dpt_prefetch ahead = s->prefetches[index];
+    s->prefetches[index] = (struct dpt_prefetch){0};
+    DPT_TRY(ahead.status);
     DPT_TRY(s->shard.backend->enter(routine->device));
-    DPT_TRY(dpt_task_run(&(dpt_task){take_inputs, .state = context, .is_input = true}, routine->device, s->observer));
-    DPT_TRY(dpt_routine_start(routine, &job->info, inputs_of(s, index), job->updates, s->observer));
+    if (!ahead.is_made)
+        DPT_TRY(
+            dpt_task_run(&(dpt_task){take_inputs, .state = context, .is_input = true}, routine->device, s->observer));
+    DPT_TRY(
+        dpt_routine_start(routine, &job->info, ahead.is_made ? NULL : inputs_of(s, index), job->updates, s->observer));
+    if (routine->staging && !s->observer && job->info.batch + 1 < s->end * batches_per_update(s))
+        s->prefetches[index] = (struct dpt_prefetch){true, prefetch(job, routine)};
     return dpt_routine_finish(routine, index == 0 && job->updates ? s->scalars : NULL);
 }
 

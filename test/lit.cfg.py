@@ -34,6 +34,8 @@ config.substitutions += [
 # A program that was built without ASan, such as Python, cannot load a library that was built with it.
 if params.get("sanitize"):
     config.available_features.add("sanitize")
+if os.path.exists(f"{build}/double/bin/dpt-run"):
+    config.available_features.add("cuda-double")
 if shutil.which("redis-server"):
     config.available_features.add("redis")
 # Making network and mount namespaces takes root, and more rights than most containers give it.

@@ -1,7 +1,7 @@
 # Each file has its own clang-tidy stamp, so that a second `make lint` checks only what changed.
 tracked = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1) 2>/dev/null))
 FORMATTED := $(call tracked,'*.c' '*.cc' '*.cu' '*.h')
-TIDIED := $(filter %.c %.cc,$(FORMATTED))
+TIDIED := $(filter-out $(NOT_BUILT),$(filter %.c %.cc,$(FORMATTED)))
 TYPED := $(filter-out test/%,$(call tracked,'*.py'))
 RUFF ?= ruff
 # The analyser would spend seconds on each long function, and finds little past its first paths.

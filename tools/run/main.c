@@ -102,6 +102,8 @@ static dpt_status execute(dpt_run *run)
         {"the number of --fetch flags", dpt_arena_format(&run->arena, "%zu", o->fetches.count)},
     };
     dpt_session_options options = o->session;
+    options.backend.is_observed = o->profile.timing || o->profile.trace;
+    options.prefetches = true;
     options.facts = facts;
     options.fact_count = DPT_COUNT(facts);
     DPT_TRY(dpt_session_create(run->plan, &options, &run->session));

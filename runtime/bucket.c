@@ -1,0 +1,12 @@
+/* Apart from backend.c, so that a module can call it without linking the other back ends. */
+#include "runtime/backend.h"
+
+dpt_status dpt_bucket_exchange(const dpt_bucket *bucket, dpt_world *world, void *data)
+{
+    size_t part = bucket->count / (size_t)dpt_world_size(world);
+    if (bucket->collective == DPT_REDUCE_SCATTER)
+        return dpt_world_reduce_scatter(world, data, part);
+    if (bucket->collective == DPT_ALLGATHER)
+        return dpt_world_allgather(world, data, part * sizeof(float));
+    return dpt_world_allreduce(world, data, bucket->count, bucket->type);
+}

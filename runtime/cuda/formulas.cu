@@ -1,0 +1,69 @@
+/* The shared formulas as kernels, with one item or one term at a time for each thread. */
+#include "runtime/cuda/grids.h"
+#include "runtime/kernels/formulas_all.h"
+
+namespace
+{
+
+/* total, x: floats, or doubles if `wide`. */
+DPT_MAP(add_into)
+{
+    if (a->wide)
+        ((double *)a->p[0])[begin] += ((const double *)a->p[1])[begin];
+    else
+        DPT_FLOATS_AT(0)[begin] += DPT_FLOATS_AT(1)[begin];
+}
+
+/* y of size `out`, x of size `in`: x moved down and right by `pad`, among zeros. The grid is that of pooling. */
+DPT_MAP(shift_image)
+{
+    dpt_pool_row at = dpt_pool_locate(a, row, a->pool.out);
+    int64_t line = at.line - a->pool.window.pad[0], pixel = at.run.begin - a->pool.window.pad[1];
+    bool is_inside = line >= 0 && line < a->pool.in[0] && pixel >= 0 && pixel < a->pool.in[1];
+    float *y = DPT_FLOATS_AT(0) + row * a->columns;
+    y[begin] = is_inside ? DPT_FLOATS_AT(1)[dpt_pool_index(a, a->pool.in, at.image, line, pixel) + begin] : 0;
+}
+
+#define ALL_MAPS(X) DPT_MAP_FORMULAS(X) X(add_into) X(shift_image)
+#define MAP_TYPE(name)                                                                                                 \
+    struct map_##name {                                                                                                \
+        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t column)                                             \
+        {                                                                                                              \
+            dpt_formula_##name(a, row, column, column + 1);                                                            \
+        }                                                                                                              \
+    };
+#define SUM_TYPE(name)                                                                                                 \
+    struct terms_##name : one_total {                                                                                  \
+        DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, double *totals)             \
+        {                                                                                                              \
+            *totals += dpt_formula_##name(a, row, group, column, column + 1);                                          \
+        }                                                                                                              \
+    };
+ALL_MAPS(MAP_TYPE)
+DPT_SUM_FORMULAS(SUM_TYPE)
+
+bool rows_adjoin(int formula, const dpt_args *a)
+{
+    if (formula == DPT_F_channel_moments || formula == DPT_F_norm_sums)
+        return a->norm.image.block > 1;
+    return formula == DPT_F_sum_axes && a->axes[DPT_GRID_RANK - 1] > 1;
+}
+
+} // namespace
+
+#define MAP_CASE(name)                                                                                                 \
+    case DPT_F_##name:                                                                                                 \
+        return launch_map<map_##name>(queue, *args);
+#define SUM_CASE(name)                                                                                                 \
+    case DPT_F_##name:                                                                                                 \
+        return launch_sum<terms_##name>(queue, *args, rows_adjoin(formula, args));
+
+cudaError_t dpt_cuda_launch(const dpt_cuda_queue *queue, int formula, const dpt_args *args)
+{
+    switch (formula) {
+        ALL_MAPS(MAP_CASE)
+        DPT_SUM_FORMULAS(SUM_CASE)
+    default:
+        return dpt_cuda_launch_image(queue, formula, args);
+    }
+}

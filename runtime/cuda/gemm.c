@@ -1,0 +1,19 @@
+/* Matrix products. cuBLAS is column-major, so it sees each matrix transposed, and is asked for C' = B' A'. */
+#include "runtime/cuda/gpu.h"
+
+static dpt_status run_gemm(void *state, dpt_device *device)
+{
+    const dpt_gemm *g = state;
+    const float one = 1, zero = 0;
+    int m = (int)g->m, n = (int)g->n, k = (int)g->k;
+    return DPT_CUBLAS(cublasSgemm, dpt_replica_of(device)->cublas, g->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
+                      g->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &one, dpt_data(g->b), g->transpose_b ? k : n,
+                      dpt_data(g->a), g->transpose_a ? m : k, &zero, dpt_data(g->c), n);
+}
+
+void dpt_cuda_add_gemm(dpt_node *node, const dpt_gemm *gemm)
+{
+    if (gemm->m > INT32_MAX || gemm->n > INT32_MAX || gemm->k > INT32_MAX)
+        dpt_node_check(node, dpt_error("on a GPU, each side of a matrix must be below 2^31"));
+    dpt_add_task(node, (dpt_task){run_gemm, .state = dpt_arena_copy(node->arena, gemm, sizeof *gemm)});
+}

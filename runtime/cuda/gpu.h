@@ -1,0 +1,107 @@
+/* The CUDA back end, a module that runtime/backend.c loads. A device is a replica; several may share one GPU. */
+#ifndef DPT_RUNTIME_CUDA_GPU_H
+#define DPT_RUNTIME_CUDA_GPU_H
+
+#include "runtime/cuda/launch.h"
+#include "runtime/node.h"
+
+#include <cublas_v2.h>
+#include <cudnn.h>
+#include <nccl.h>
+#include <pthread.h>
+
+/* DPT_CUDA(cudaFree, memory) makes the call, and gives a status that names it. */
+#define DPT_CUDA(function, ...) dpt_cuda_status(function(__VA_ARGS__), #function)
+#define DPT_CUBLAS(function, ...) dpt_cublas_status(function(__VA_ARGS__), #function)
+#define DPT_CUDNN(function, ...) dpt_cudnn_status(function(__VA_ARGS__), #function)
+DPT_MUST_USE dpt_status dpt_cuda_status(cudaError_t error, const char *call);
+DPT_MUST_USE dpt_status dpt_cublas_status(cublasStatus_t error, const char *call);
+DPT_MUST_USE dpt_status dpt_cudnn_status(cudnnStatus_t error, const char *call);
+
+/* DPT_LAUNCH, for the GPU's own formulas. */
+#define DPT_CUDA_LAUNCH(node, name, args, ...) DPT_LAUNCH_ID(node, (dpt_formula)DPT_F_##name, args, __VA_ARGS__)
+
+typedef struct dpt_gpu {
+    int ordinal; /* CUDA's number for it */
+    int replicas;
+    size_t held_bytes;
+    dpt_cuda_queue comm;
+    ncclComm_t nccl; /* NULL if it has nobody to sum with that way */
+} dpt_gpu;
+
+typedef struct dpt_replica {
+    dpt_gpu *gpu;
+    size_t held_bytes;
+    dpt_cuda_queue compute;
+    cublasHandle_t cublas;
+    cudnnHandle_t cudnn;
+    void *workspace; /* cuBLAS's, and then the partial sums */
+    struct dpt_cuda_transfers *transfers;
+} dpt_replica;
+
+typedef struct dpt_cuda {
+    dpt_shard *shard;
+    /* Device d is on gpus[d % gpu_count], so the first devices each lead a GPU. */
+    dpt_gpu *gpus;
+    int gpu_count;
+    dpt_replica *replicas;
+    int first_rank, ranks; /* in NCCL */
+    bool uses_gloo;        /* between shards; NCCL then works only within one */
+    bool uses_graphs;
+
+    DPT_VEC(struct dpt_cuda_graph *) graphs;
+    DPT_VEC(struct dpt_cuda_reduce *) reduces;
+    DPT_VEC(struct dpt_cuda_choice *) choices; /* of convolution algorithms */
+    pthread_mutex_t choosing;                  /* guards those, and the arena, while the devices load their routines */
+    pthread_mutex_t talking;                   /* a communicator is for one thread at a time, even to poll */
+    dpt_arena arena;
+} dpt_cuda;
+
+static inline dpt_cuda *dpt_cuda_of(const dpt_device *device)
+{
+    return device->shard->own;
+}
+
+static inline dpt_replica *dpt_replica_of(const dpt_device *device)
+{
+    return &dpt_cuda_of(device)->replicas[device->index];
+}
+
+/* placement.c. Collective: gives each device a GPU, decides how they will reduce, and describes both. */
+DPT_MUST_USE dpt_status dpt_cuda_place(dpt_cuda *cuda);
+
+/* memory.c */
+DPT_MUST_USE dpt_status dpt_cuda_transfers_create(dpt_replica *replica);
+void dpt_cuda_transfers_destroy(struct dpt_cuda_transfers *transfers);
+DPT_MUST_USE dpt_status dpt_cuda_alloc(dpt_device *device, size_t size_bytes, void **out_memory);
+void dpt_cuda_free(dpt_device *device, void *memory, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_upload(dpt_device *device, void *to, const void *from, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_download(dpt_device *device, void *to, const void *from, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_prefetch(dpt_device *device, void *to, const void *from, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_sync(dpt_device *device);
+
+/* gemm.c, conv.c, norm.c */
+void dpt_cuda_add_gemm(dpt_node *node, const dpt_gemm *gemm);
+void dpt_cuda_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
+void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv);
+/* Describes images of any rank, as [N, C, height, the rest]. The caller destroys the descriptor, even on failure. */
+DPT_MUST_USE dpt_status dpt_cudnn_describe(const dpt_shape *shape, bool channels_last, cudnnTensorDescriptor_t *out);
+extern const dpt_kernel dpt_cuda_kernels[];
+
+/* collectives.c: NCCL. Each wait ends if NCCL fails, a shard is lost, or --timeout passes. */
+DPT_MUST_USE dpt_status dpt_nccl_create(dpt_cuda *cuda);
+/* Aborts whatever is still in flight. */
+void dpt_nccl_destroy(dpt_cuda *cuda);
+/* Queues the collective of the leading devices' copies on the GPUs' communication streams. */
+DPT_MUST_USE dpt_status dpt_nccl_queue(dpt_cuda *cuda, const dpt_bucket *bucket);
+/* Waits for an event that may lie behind a collective. */
+DPT_MUST_USE dpt_status dpt_cuda_await(dpt_cuda *cuda, const dpt_gpu *gpu, cudaEvent_t event);
+
+/* reduce.c */
+DPT_MUST_USE dpt_status dpt_cuda_reduce_create(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
+void dpt_cuda_reduce_destroy(const dpt_cuda *cuda, struct dpt_cuda_reduce *r);
+DPT_MUST_USE dpt_status dpt_cuda_reduce_start(dpt_device *device, void *state);
+DPT_MUST_USE dpt_status dpt_cuda_reduce_wait(dpt_device *device, void *state);
+
+#endif

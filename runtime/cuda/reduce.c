@@ -1,0 +1,114 @@
+/* Collectives in up to three levels: a kernel among the devices that share a GPU, NCCL between GPUs, and Gloo between
+ * shards that NCCL cannot join. The last device to reach a reduce queues it for all, on the communication streams, so
+ * no GPU is ever in a collective that its neighbour has yet to launch. */
+#include "runtime/cuda/gpu.h"
+
+typedef struct dpt_cuda_reduce {
+    dpt_bucket bucket;
+    size_t size_bytes;
+    cudaEvent_t *ready; /* by device: its copy is written */
+    cudaEvent_t *done;  /* by GPU */
+    void *pinned;       /* for Gloo */
+    long long *rounds;  /* by device: how often it has started this reduce */
+    atomic_llong arrived, queued, exchanged;
+} reduce;
+
+dpt_status dpt_cuda_reduce_create(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce)
+{
+    dpt_cuda *cuda = shard->own;
+    reduce *r = *out_reduce = DPT_NEW(&cuda->arena, reduce, 1);
+    r->bucket = *bucket;
+    r->size_bytes = bucket->count * dpt_type_size(bucket->type);
+    r->ready = DPT_NEW(&cuda->arena, cudaEvent_t, (size_t)shard->devices);
+    r->done = DPT_NEW(&cuda->arena, cudaEvent_t, (size_t)cuda->gpu_count);
+    r->rounds = DPT_NEW(&cuda->arena, long long, (size_t)shard->devices);
+    DPT_PUSH(&cuda->arena, cuda->reduces, r);
+    for (int d = 0; d < shard->devices; d++) {
+        DPT_TRY(DPT_CUDA(cudaSetDevice, cuda->replicas[d].gpu->ordinal));
+        DPT_TRY(DPT_CUDA(cudaEventCreateWithFlags, &r->ready[d], cudaEventDisableTiming));
+        if (d < cuda->gpu_count)
+            DPT_TRY(DPT_CUDA(cudaEventCreateWithFlags, &r->done[d], cudaEventDisableTiming));
+    }
+    return cuda->uses_gloo ? DPT_CUDA(cudaHostAlloc, &r->pinned, r->size_bytes, cudaHostAllocPortable) : DPT_OK;
+}
+
+void dpt_cuda_reduce_destroy(const dpt_cuda *cuda, reduce *r)
+{
+    for (int d = 0; d < cuda->shard->devices && r->ready[d]; d++)
+        cudaEventDestroy(r->ready[d]);
+    for (int g = 0; g < cuda->gpu_count && r->done[g]; g++)
+        cudaEventDestroy(r->done[g]);
+    cudaFreeHost(r->pinned);
+}
+
+/* Sums the copies on GPU G into its leading device's. Before an Allgather they already have the same slice. */
+static dpt_status gather(const dpt_cuda *cuda, const reduce *r, int g)
+{
+    const dpt_gpu *gpu = &cuda->gpus[g];
+    DPT_TRY(DPT_CUDA(cudaSetDevice, gpu->ordinal));
+    for (int d = g; d < cuda->shard->devices; d += cuda->gpu_count) {
+        DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, gpu->comm.stream, r->ready[d], 0));
+        dpt_args args = {1, 1, (int64_t)r->bucket.count, .wide = r->bucket.type == DPT_DOUBLE,
+                         .p = {r->bucket.data[g], r->bucket.data[d]}};
+        if (d != g && r->bucket.collective != DPT_ALLGATHER)
+            DPT_TRY(dpt_cuda_status(dpt_cuda_launch(&gpu->comm, DPT_F_add_into, &args), "cudaLaunchKernel"));
+    }
+    return DPT_OK;
+}
+
+/* Passes the sum on: to the other devices on GPU G, or to the host if Gloo has more to add. */
+static dpt_status deliver(const dpt_cuda *cuda, const reduce *r, int g)
+{
+    cudaStream_t stream = cuda->gpus[g].comm.stream;
+    void *const *data = r->bucket.data;
+    DPT_TRY(DPT_CUDA(cudaSetDevice, cuda->gpus[g].ordinal));
+    if (cuda->uses_gloo && g == 0)
+        DPT_TRY(DPT_CUDA(cudaMemcpyAsync, r->pinned, data[0], r->size_bytes, cudaMemcpyDeviceToHost, stream));
+    for (int d = g + cuda->gpu_count; !cuda->uses_gloo && d < cuda->shard->devices; d += cuda->gpu_count)
+        DPT_TRY(DPT_CUDA(cudaMemcpyAsync, data[d], data[g], r->size_bytes, cudaMemcpyDeviceToDevice, stream));
+    return DPT_CUDA(cudaEventRecord, r->done[g], stream);
+}
+
+/* The device that queues one reduce has yet to reach the next, so they are queued in order, and one at a time. */
+dpt_status dpt_cuda_reduce_start(dpt_device *device, void *state)
+{
+    reduce *r = state;
+    dpt_cuda *cuda = dpt_cuda_of(device);
+    const dpt_replica *self = dpt_replica_of(device);
+    long long everyone = ++r->rounds[device->index] * device->shard->devices;
+    DPT_TRY(DPT_CUDA(cudaEventRecord, r->ready[device->index], self->compute.stream));
+    if (atomic_fetch_add(&r->arrived, 1) + 1 < everyone)
+        return DPT_OK;
+    for (int g = 0; g < cuda->gpu_count; g++)
+        DPT_TRY(gather(cuda, r, g));
+    DPT_TRY(dpt_nccl_queue(cuda, &r->bucket));
+    for (int g = 0; g < cuda->gpu_count; g++)
+        DPT_TRY(deliver(cuda, r, g));
+    dpt_team_signal(device->shard->team, &r->queued);
+    return DPT_CUDA(cudaSetDevice, self->gpu->ordinal);
+}
+
+/* The first device's thread is ahead of its GPU, which works on while that thread is in Gloo. */
+static dpt_status exchange(dpt_device *device, reduce *r)
+{
+    dpt_shard *shard = device->shard;
+    const dpt_replica *self = dpt_replica_of(device);
+    if (device->index == 0) {
+        DPT_TRY(dpt_cuda_await(shard->own, self->gpu, r->done[0]));
+        DPT_TRY(dpt_bucket_exchange(&r->bucket, shard->world, r->pinned));
+        dpt_team_signal(shard->team, &r->exchanged);
+    }
+    DPT_TRY(dpt_team_await(shard->team, &r->exchanged, r->rounds[device->index]));
+    return DPT_CUDA(cudaMemcpyAsync, r->bucket.data[device->index], r->pinned, r->size_bytes, cudaMemcpyHostToDevice,
+                    self->compute.stream);
+}
+
+dpt_status dpt_cuda_reduce_wait(dpt_device *device, void *state)
+{
+    reduce *r = state;
+    const dpt_cuda *cuda = dpt_cuda_of(device);
+    cudaStream_t stream = dpt_replica_of(device)->compute.stream;
+    DPT_TRY(dpt_team_await(device->shard->team, &r->queued, r->rounds[device->index]));
+    DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, stream, r->done[device->index % cuda->gpu_count], 0));
+    return cuda->uses_gloo ? exchange(device, r) : DPT_OK;
+}

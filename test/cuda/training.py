@@ -1,0 +1,65 @@
+# RUN: env PYTHONPATH=%root/tools/gpu:%root/test/support %python %s %t %build/double/bin
+"""Training on the double gives the CPU's weights by every route that a reduce can take, and the flags do what they say."""
+
+import os
+import sys
+from pathlib import Path
+
+import agreement
+from datasets import run_cases, says
+
+os.environ["DPT_DOUBLE_TRACE"] = "1"
+
+
+def agrees(compile_flags, run_flags=""):
+    agreement.write_job()
+    distance, said = agreement.compare(Path(sys.argv[2]), compile_flags.split(), run_flags.split())
+    assert distance < 1e-3, distance
+    return said
+
+
+def test_one_gpu_replays_a_graph_in_float():
+    said = agrees("")
+    says(said, "on GPU 0 (test double), as a GPU was found", "convolution float NCHW algorithm 2", "cublasSgemm float")
+    says(said, "cudnnFind", "cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward")
+    assert said.count("cudaGraphLaunch") == agreement.UPDATES - 1 and "tf32" not in said and "nccl" not in said
+
+
+def test_tf32_with_two_graphs():
+    said = agrees("--accumulate=2", "--tf32")
+    says(said, "in TF32", "convolution tf32 NHWC algorithm 1", "cublasSgemm tf32")
+    assert said.count("cudaGraphLaunch") == 2 * (agreement.UPDATES - 1)
+
+
+def test_distinct_gpus_within_a_workspace_limit():
+    said = agrees("--devices=2 --sync-bn --bucket-size=0.001", "--gpus=5,2 --cudnn-workspace-limit-mb=1")
+    says(said, "on GPUs 5,2 (test double), with NCCL;", "rank 1 of 2 on GPU 2", "algorithm 3", "ncclCommDestroy")
+    assert "cudaGraphLaunch" not in said and "algorithm 2" not in said
+
+
+def test_one_shared_gpu_deterministically():
+    said = agrees("--devices=3 --sync-bn", "--gpus=1 --deterministic")
+    says(said, "on GPU 1 (test double), shared between devices;", "algorithm 4")
+    assert "cudnnFind" not in said and "algorithm 2" not in said and "nccl" not in said
+
+
+def test_shards_take_gpus_in_turn_and_replay_their_collectives():
+    says(agrees("--shards=2"), "rank 0 of 2 on GPU 0", "with NCCL", "cudaGraphLaunch")
+
+
+def test_timing_keeps_every_shard_from_replaying():
+    assert "cudaGraphLaunch" not in agrees("--shards=2", "--timing")
+
+
+def test_shards_that_share_gpus_use_all_three_levels():
+    said = agrees("--devices=3 --shards=2 --sync-bn --bucket-size=0.001", "--gpus=0,1")
+    says(said, "shared between devices, with NCCL, with Gloo")
+
+
+def test_a_sharded_optimiser_has_a_slice_for_each_gpu_or_shard():
+    says(agrees("--devices=3 --shard-optimizer", "--gpus=0,1"), "ncclReduceScatter")
+    says(agrees("--devices=2 --shards=2 --shard-optimizer"), "ncclReduceScatter")
+    assert "ncclReduceScatter" not in agrees("--devices=3 --shards=2 --shard-optimizer", "--gpus=0,1")
+
+
+run_cases(globals())

@@ -1,0 +1,88 @@
+# The CUDA back end, lib/dpt/libdpt-cuda.so. It is built if nvcc, cuBLAS, cuDNN and NCCL are found.
+#   make CUDA=1            insist on it; CUDA=0 leaves it out. NVCC and CUDA_LIBRARIES (more prefixes) say where to look
+#   make CUDA_ARCH=all     machine code for every GPU that the toolkit supports, or as nvcc's -arch: native, sm_90
+#   make cuda-double       programs in build/double/bin that run it on the test double
+#   make gpu-check         test it on this machine's GPUs, and time it
+#   make bundle            build/dpt-bundle.tar.gz, for machines that have only NVIDIA's libraries
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+CUDA_PREFIXES := $(if $(NVCC),$(realpath $(CUDA_LIBRARIES) $(dir $(realpath $(NVCC))).. $(dir $(NVCC))..))
+cuda_folders = $(sort $(wildcard $(foreach prefix,$(filter-out /usr,$(CUDA_PREFIXES)),$(addprefix $(prefix)/,$(1)))))
+CUDA_INCLUDE_FOLDERS := $(call cuda_folders,include targets/*/include)
+CUDA_LIB_FOLDERS := $(call cuda_folders,lib lib64 targets/*/lib)
+CUDA_INCLUDES := $(addprefix -isystem ,$(CUDA_INCLUDE_FOLDERS))
+CUDA_MISSING := $(strip $(if $(realpath $(NVCC)),$(foreach header,cublas_v2.h cudnn.h nccl.h, \
+	$(if $(wildcard $(addsuffix /$(header),$(CUDA_INCLUDE_FOLDERS) /usr/include /usr/include/*-linux-gnu)),,$(header))),nvcc))
+
+.PHONY: bundle cuda-double gpu-check
+ifneq ($(CUDA_MISSING)$(filter 0,$(CUDA)),)
+
+NO_CUDA := $(if $(CUDA_MISSING),cannot find $(CUDA_MISSING); set NVCC or CUDA_LIBRARIES,CUDA=0 leaves it out)
+$(if $(filter 1,$(CUDA)),$(error no CUDA back end: $(NO_CUDA)))
+NOT_BUILT += runtime/cuda/% test/cuda/%
+cuda-double:
+	$(error no CUDA back end: $(NO_CUDA))
+gpu-check:
+	@echo "gpu-check: SKIPPED: no CUDA back end: $(NO_CUDA)"
+
+else
+
+# The default is PTX for the oldest GPU that the toolkit knows, which the driver compiles for a newer one at first use.
+CUDA_ARCH ?= $(if $(filter bundle gpu-check,$(MAKECMDGOALS)),all,$(firstword $(shell $(NVCC) --list-gpu-arch)))
+NVCC_FLAGS = -std=c++17 -O2 -I. -arch=$(patsubst all,all-major,$(CUDA_ARCH)) -MMD -MP \
+	$(addprefix -Xcompiler=,-fPIC $(WARNINGS)) $(if $(WERROR),--Werror=all-warnings)
+CUDA_KERNELS := $(basename $(wildcard runtime/cuda/*.cu))
+CUDA_MODULE := $(BUILD)/lib/dpt/libdpt-cuda.so
+DOUBLE := $(BUILD)/double
+all: $(CUDA_MODULE)
+TIDY_FLAGS += $(CUDA_INCLUDES)
+$(BUILD)/obj/runtime/cuda/%.o $(BUILD)/obj/test/cuda/%.o: C_FLAGS += $(CUDA_INCLUDES)
+
+# Its name changes with CUDA_ARCH, and the kernels are then compiled again.
+CUDA_ARCH_STAMP := $(BUILD)/gen/cuda-arch.$(CUDA_ARCH)
+$(CUDA_ARCH_STAMP):
+	@mkdir -p $(@D)
+	@rm -f $(basename $@).*
+	@touch $@
+.PHONY: $(if $(wildcard $(CUDA_ARCH_STAMP)),,$(CUDA_ARCH_STAMP))
+
+$(BUILD)/obj/%.o: %.cu $(CUDA_ARCH_STAMP) | $(GENERATED)
+	@mkdir -p $(@D)
+	@echo NVCC $<
+	@$(NVCC) $(NVCC_FLAGS) -c -o $@ $<
+
+# For the double, the same kernels are compiled for the host.
+$(BUILD)/obj/%.host.o: %.cu | $(GENERATED)
+	@mkdir -p $(@D)
+	@echo CXX $<
+	@$(CXX) -Itest/cuda/support/include $(CUDA_INCLUDES) $(CXX_FLAGS) -x c++ -c -o $@ $<
+
+$(CUDA_MODULE): $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
+$(CUDA_MODULE): LIBS := $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
+	-lcudart_static -lcublas -lcudnn -lnccl -lrt
+$(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
+$(CUDA_MODULE) $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,runtime/cuda) $(call layers,runtime) runtime/cuda/exports.map
+	@mkdir -p $(@D)
+	@echo LINK $@
+	@$(LINK) -shared -Wl,-z,defs,--version-script,$(filter %.map,$^) -o $@ $(filter %.o,$^) $(filter %.a %.1,$^) \
+		$(LIBS) $(RUNTIME_LIBS) $(BASE_LIBS) $(LDLIBS)
+
+# One library stands in for the driver and for all of NVIDIA's libraries.
+$(DOUBLE)/lib/libcuda.so.1: $(call objects,test/cuda/support) $(BUILD)/obj/test/support/naive.o
+	@mkdir -p $(@D)
+	@echo LINK $@
+	@$(LINK) -shared -Wl,-z,defs,-soname,$(@F) -o $@ $^ -lm
+
+$(DOUBLE)/bin/%: test/cuda/support/on-double
+	@install -D $< $@
+
+cuda-double: $(PROGRAMS) $(PROGRAMS:$(BUILD)/%=$(DOUBLE)/%) $(DOUBLE)/lib/libdpt-cuda.so
+check: cuda-double
+
+GPU_TESTS := $(filter $(BUILD)/test/runtime/kernels_%,$(TEST_PROGRAMS))
+gpu-check: all $(GPU_TESTS)
+	@$(PYTHON) -B tools/gpu/check.py $(BUILD)
+
+endif
+
+bundle: all $(GPU_TESTS)
+	@tools/gpu/bundle $(BUILD)
