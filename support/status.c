@@ -17,7 +17,7 @@ static dpt_status make(int exit_code, char *message)
     return status;
 }
 
-dpt_status dpt_error(const char *format, ...)
+dpt_status(dpt_error)(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -26,7 +26,7 @@ dpt_status dpt_error(const char *format, ...)
     return status;
 }
 
-dpt_status dpt_usage_error(const char *format, ...)
+dpt_status(dpt_usage_error)(const char *format, ...)
 {
     va_list args;
     va_start(args, format);
@@ -35,7 +35,7 @@ dpt_status dpt_usage_error(const char *format, ...)
     return status;
 }
 
-dpt_status dpt_system_error(const char *path, const char *action)
+dpt_status(dpt_system_error)(const char *path, const char *action)
 {
     dpt_status status = dpt_error("cannot %s: %s", action, strerror(errno));
     dpt_status_add_place(status, "%s", path);

@@ -56,4 +56,11 @@ static inline dpt_status dpt_status_first(dpt_status first, dpt_status second)
     return first;
 }
 
+#ifdef __clang_analyzer__ /* which does not read returns_nonnull, and would follow errors as if they were DPT_OK */
+#define DPT_FAILED(status) ((status) ?: (__builtin_unreachable(), DPT_OK))
+#define dpt_error(...) DPT_FAILED(dpt_error(__VA_ARGS__))
+#define dpt_usage_error(...) DPT_FAILED(dpt_usage_error(__VA_ARGS__))
+#define dpt_system_error(...) DPT_FAILED(dpt_system_error(__VA_ARGS__))
+#endif
+
 #endif

@@ -41,7 +41,7 @@ INLINE void measure(const dpt_norm *n, strip s, int64_t lanes)
     double sums[MAX_LANES] = {0}, squares[MAX_LANES] = {0}, *stats = dpt_data(n->stats);
     EACH_CHUNK (s, chunk, chunk_end) {
         float centre[MAX_LANES], sum[MAX_LANES] = {0}, square[MAX_LANES] = {0};
-        double count = (double)((chunk_end - chunk) / s.step);
+        double count = (double)(chunk_end - chunk) / (double)s.step;
         EACH_LANE (l)
             centre[l] = x[chunk + l];
         for (int64_t at = chunk; at < chunk_end; at += s.step) {

@@ -224,7 +224,7 @@ INLINE void pool_window(const dpt_args *a, bool is_gradient, int64_t image, int6
             if (is_gradient) {
                 *(vector *)x = value + (vector)(best & (winners == place));
             } else {
-                mask wins = (value > (vector)best) | (value != value);
+                mask is_nan = ~(value <= INFINITY), wins = (value > (vector)best) | is_nan;
                 winners = (place & wins) | (winners & ~wins);
                 best = ((mask)value & wins) | (best & ~wins);
             }

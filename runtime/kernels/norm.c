@@ -136,7 +136,7 @@ static void running_moments(dpt_node *node)
     dpt_tensor *mean = dpt_input(node, 0, 1), *var = dpt_input(node, 1, 1), *count = dpt_optional_input(node, 2, 1);
     dpt_tensor *moments = dpt_input(node, 3, 1);
     dpt_args args = DPT_FLAT(mean, .alpha = powf(keep, batches), .beta = dpt_plan_float(node->op, "gain", 1));
-    args.scale = args.beta * (keep == 1 ? batches : (1 - pow(keep, batches)) / (1 - (double)keep));
+    args.scale = args.beta * (keep == 1 ? batches : (1 - pow((double)keep, (double)batches)) / (1 - (double)keep));
     DPT_LAUNCH(node, running_moments, args, dpt_output(node, 0, 1, NULL), dpt_output(node, 1, 1, NULL),
                dpt_optional_output(node, 2, 1, NULL), mean, var, count, moments);
 }

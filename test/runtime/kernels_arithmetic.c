@@ -168,7 +168,8 @@ static void test_many_terms(size_t count)
             }
         }
     }
-    firsts[0] = count > 1 ? NULL : firsts[0];
+    if (count > 1)
+        firsts[0] = NULL;
     expect_op(DPT_OP_SUM, (tensors){terms, count}, DPT_NO_ATTRS, TENSORS(sum));
     expect_op(DPT_OP_WEIGHTED_SUM, (tensors){pairs, 2 * count}, DPT_NO_ATTRS, TENSORS(weighted));
     expect_op(DPT_OP_MAX, (tensors){terms, count}, DPT_NO_ATTRS, TENSORS(most));

@@ -30,3 +30,4 @@ check: $(patsubst %.c,$(BUILD)/%,$(wildcard test/library/*.c))
 $(BUILD)/test/library/%: $(BUILD)/obj/test/library/%.o $(call layers,testing) $(LIBRARY)
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ -Wl,-rpath,$(abspath $(BUILD))/lib $(BASE_LIBS) $(LDLIBS)
+TIDY_FLAGS += -Iruntime/library # where the C example finds <dpt.h>
