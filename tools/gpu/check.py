@@ -67,7 +67,7 @@ def main() -> int:
         checks[f"kernels, {kind}"] = partial(kernels, build / f"test/runtime/kernels_{kind}")
     for flags in TRAININGS:
         checks[" ".join(filter(None, ["training", *flags[:2]]))] = partial(training, build / "bin", *flags)
-    for name in () if "--no-speed" in sys.argv else speed.WORKLOADS:
+    for name in () if "--no-speed" in sys.argv else speed.BATCHES:
         for tf32 in (False, True):
             checks[f"{name}, {'TF32' if tf32 else 'float'}"] = partial(rates, build / "bin", name, tf32)
     failures = 0

@@ -80,7 +80,7 @@ check: cuda-double
 
 GPU_TESTS := $(filter $(BUILD)/test/runtime/kernels_%,$(TEST_PROGRAMS))
 gpu-check: all $(GPU_TESTS)
-	@$(PYTHON) -B tools/gpu/check.py $(BUILD)
+	@PYTHONPATH=tools/bench $(PYTHON) -B tools/gpu/check.py $(BUILD)
 
 endif
 
