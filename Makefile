@@ -3,6 +3,7 @@
 #   make             the programs, in build/bin
 #   make check       the tests; TESTS=test/lit/clone.test runs some. SANITIZE=1 builds them with ASan and UBSan
 #   make demo        train LeNet on Fashion-MNIST, on 4 devices x 2 shards
+#   make bench       speed beside PyTorch and Caffe2; tools/bench/README.md has the other measurements
 #   make lint        clang-format, clang-tidy, ruff and mypy; `make format` mends the layout
 -include config.mk
 

@@ -120,7 +120,7 @@ dpt_status dpt_pass_shard_optimizer(dpt_model *model)
     if (sliced < parameters)
         dpt_model_tell(model, &model->notes,
                        "--shard-optimizer leaves %s of %s parameters with their Allreduce, as more than a fused Update "
-                       "reads their gradients or their state (clipping, LARS, an optimiser of several ops)",
+                       "reads their gradients or their state (clipping, LARS, float16, an optimiser of several ops)",
                        dpt_number_text(parameters - sliced).text, dpt_number_text(parameters).text);
     return DPT_OK;
 }
