@@ -178,6 +178,11 @@ static const dpt_caffe_type types[] = {
     {"TanH", build_tanh, 1, 1, 1, 1},
 };
 
+const dpt_caffe_type *dpt_caffe_type_at(size_t index)
+{
+    return index < DPT_COUNT(types) ? &types[index] : NULL;
+}
+
 dpt_status dpt_caffe_type_find(const Caffe__LayerParameter *def, const dpt_caffe_type **out_type)
 {
     const char *name = def->type ? def->type : "";

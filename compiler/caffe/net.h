@@ -58,6 +58,8 @@ typedef struct dpt_caffe_type {
     bool is_loss;   /* its first top weighs 1, and needs no name */
 } dpt_caffe_type;
 
+/* NULL past the end of the table. */
+const dpt_caffe_type *dpt_caffe_type_at(size_t index);
 DPT_MUST_USE dpt_status dpt_caffe_type_find(const Caffe__LayerParameter *def, const dpt_caffe_type **out_type);
 
 dpt_caffe_rule dpt_caffe_input, dpt_caffe_data, dpt_caffe_image_data;

@@ -34,6 +34,8 @@ bool dpt_caffe2_is_compound(const Caffe2__OperatorDef *def);
 DPT_MUST_USE dpt_status dpt_caffe2_add_compound(dpt_builder *builder, const Caffe2__OperatorDef *def,
                                                 dpt_value *const *inputs, dpt_value **out_values);
 
+/* The rows of the ops that become sources. NULL ends them. */
+extern const dpt_op_info *const dpt_caffe2_data_ops[];
 bool dpt_caffe2_is_reader(const Caffe2__OperatorDef *def);
 /* Makes the outputs of the reader op DEF inputs of GRAPH. CREATE is the CreateDB op that it reads. */
 DPT_MUST_USE dpt_status dpt_caffe2_add_reader(dpt_model *model, dpt_graph *graph, const Caffe2__OperatorDef *def,

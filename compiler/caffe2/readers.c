@@ -6,12 +6,14 @@
 
 #define TUNING "decode_threads:i use_gpu_transform:i use_caffe_datum:i "
 
-static const dpt_op_info create_db = {.attrs = "db:s db_type:s num_shards:i shard_id:i"};
-static const dpt_op_info tensor_input = {.attrs = "batch_size:i"};
+static const dpt_op_info create_db = {"CreateDB", .attrs = "db:s db_type:s num_shards:i shard_id:i"};
+static const dpt_op_info tensor_input = {"TensorProtosDBInput", .attrs = "batch_size:i"};
 static const dpt_op_info image_input = {
-    .attrs = TUNING "batch_size:i scale:i minsize:i crop:i color:i warp:i mirror:i is_test:i mean:f std:f "
-                    "mean_per_channel:F std_per_channel:F output_type:? color_jitter:i color_lighting:i "
-                    "scale_jitter_type:i label_type:i"};
+    "ImageInput", .attrs =
+                      TUNING "batch_size:i scale:i minsize:i crop:i color:i warp:i mirror:i is_test:i mean:f std:f "
+                             "mean_per_channel:F std_per_channel:F output_type:? color_jitter:i color_lighting:i "
+                             "scale_jitter_type:i label_type:i"};
+const dpt_op_info *const dpt_caffe2_data_ops[] = {&create_db, &image_input, &tensor_input, NULL};
 
 bool dpt_caffe2_is_reader(const Caffe2__OperatorDef *def)
 {
