@@ -39,6 +39,7 @@ typedef struct dpt_model {
     int64_t accumulate; /* batches to an update */
     bool keeps_modes;   /* the net says for itself which layers run as in a test, so they are not switched */
     bool has_gradients; /* it came with its own gradient and update ops */
+    const char *pass;   /* the one that is running, or that ran last */
     unsigned stages;    /* the dpt_stage bits reached */
     int64_t rows;       /* one device's share of the global batch; 0 if unknown */
 

@@ -90,6 +90,7 @@ dpt_status dpt_compile(dpt_model *model, dpt_pass_observer *after_each)
         DPT_TRY(check_pass_name(model, stop_after));
     for (size_t i = 0; i < DPT_COUNT(passes); i++) {
         if (!(passes[i].is_optional && model->options.no_optimize) && !(passes[i].needs_runtime && for_caffe2)) {
+            model->pass = passes[i].name;
             dpt_status status = passes[i].run(model);
             if (status)
                 return status->place || status->exit_code != 1 ? status : DPT_AT(status, "%s", model->options.net);

@@ -36,6 +36,8 @@ if params.get("sanitize"):
     config.available_features.add("sanitize")
 if os.path.exists(f"{build}/double/bin/dpt-run"):
     config.available_features.add("cuda-double")
+if shutil.which("chromium"):
+    config.available_features.add("chromium")
 if shutil.which("redis-server"):
     config.available_features.add("redis")
 # Making network and mount namespaces takes root, and more rights than most containers give it.

@@ -7,8 +7,17 @@ import pathlib
 import subprocess
 import tempfile
 
-FLAGS = """--headless --remote-debugging-pipe --disable-gpu --disable-quic --no-first-run --disable-sync
-    --disable-background-networking --disable-component-update --disable-dev-shm-usage""".split()
+FLAGS = [
+    "--headless",
+    "--remote-debugging-pipe",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-sync",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-dev-shm-usage",
+]
 FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND"] + (["--no-sandbox"] if os.geteuid() == 0 else [])
 
 
@@ -67,9 +76,11 @@ class Browser:
         self.call("Page.navigate", url=pathlib.Path(path).resolve().as_uri())
         while not self.is_loaded:
             self.receive()
+        # Chromium drops input until it has drawn the page.
+        self.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
     def evaluate(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 

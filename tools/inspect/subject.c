@@ -1,4 +1,4 @@
-/* Opens a plan, a checkpoint or a net. A net that cannot train is described as inference, or failing that as read. */
+/* Opens a plan, a checkpoint or a net. A net that cannot train is described as read, or with no loss as inference. */
 #include "compiler/export_plan.h"
 #include "compiler/placement.h"
 #include "passes/pipeline.h"
@@ -36,20 +36,14 @@ static dpt_status compile_as_read(dpt_subject *subject, dpt_options options)
     return DPT_OK;
 }
 
-/* Gives how the net can be described although TRAINING failed; NULL if the fault does not lie in training it. */
-static const char *compile_less(dpt_subject *subject, const dpt_options *options, const dpt_failure *training)
+/* After a compile that failed: how the net is described instead, or NULL if the fault does not lie in training it. */
+static const char *compile_less(dpt_subject *subject, dpt_options options)
 {
-    dpt_options inference = *options;
-    inference.forward_only = true;
-    dpt_status status = compile(subject, &inference);
-    if (!status)
-        return "it is described for inference";
-    bool is_same_fault = dpt_equal(status->message, training->message);
-    dpt_status_free(status);
-    if (is_same_fault)
+    if (!subject->model->pass || !dpt_has_word("add-loss differentiate", subject->model->pass))
         return NULL;
-    status = compile_as_read(subject, *options);
-    const char *how = status ? NULL : "it is described as it was read";
+    options.forward_only = !subject->model->step->losses.count;
+    dpt_status status = options.forward_only ? compile(subject, &options) : compile_as_read(subject, options);
+    const char *how = status ? NULL : options.forward_only ? "for inference" : "as it was read";
     dpt_status_free(status);
     return how;
 }
@@ -58,11 +52,11 @@ static dpt_status load_net(dpt_subject *subject, const dpt_options *options)
 {
     dpt_status status = compile(subject, options);
     if (status) {
-        const char *how = status->exit_code == 1 ? compile_less(subject, options, status) : NULL;
+        const char *how = compile_less(subject, *options);
         if (!how)
             return status;
-        dpt_model_tell(subject->model, &subject->model->missing, "the net cannot train, so %s: %s: %s", how,
-                       status->place, status->message);
+        dpt_model_tell(subject->model, &subject->model->missing, "the net cannot train, so it is described %s: %s: %s",
+                       how, status->place ? status->place : options->net, status->message);
         dpt_status_free(status);
     }
     DPT_FOR (warning, subject->model->warnings)

@@ -13,6 +13,7 @@ function moveMapView() {
 }
 
 function drawMap() {
+  byId("map").toggleAttribute("hidden", shown.nodes.size < 30);
   const whole = shown.drawing.getBoundingClientRect(), marks = [], collectives = [];
   for (const { element, ops } of shown.nodes.values()) {
     const place = placeOnMap(element, whole), role = ops[0]?.role;

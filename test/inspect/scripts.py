@@ -1,0 +1,93 @@
+# RUN: %python %s %t %S/Inputs
+"""What programs read: --json and --dot. And the estimate of memory, beside what dpt-run allocates."""
+
+import json
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+from datasets import run_cases
+
+NET, HOSTILE = f"{sys.argv[2]}/net.prototxt", f"{sys.argv[2]}/hostile.prototxt"
+
+
+def output(*words, **options):
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, encoding="utf-8", **options).stdout
+
+
+def described(*words):
+    return json.loads(output("dpt-inspect", "--json", *words))
+
+
+def test_plan_as_json():
+    output("dpt-compile", NET, "--devices=2", "--bucket-size=0.005", "-o", "plan")
+    plan = described("plan")
+    promised = """kind net forward_only devices shards batch accumulate device_flops device_bytes cpu_shard_bytes inputs
+        outputs states collectives notes differences missing"""
+    assert set(plan) >= set(promised.split())
+    assert [plan[key] for key in ("kind", "devices", "shards", "batch")] == ["plan", 2, 1, 8]
+    assert plan["device_flops"] == 2 * 4 * (2 * 16 * 8 * 8 * 27 + 3 * 256 * 5)
+    assert plan["inputs"][0] == {"name": "data", "type": "float", "shape": [3, 10, 10]}
+    assert {"name": "conv_w", "type": "float", "shape": [16, 3, 3, 3], "kind": "parameter"} in plan["states"]
+    assert plan["outputs"] == ["loss", "accuracy"]
+    first, last = plan["collectives"]
+    assert first == {
+        "name": "bucket 0",
+        "op": "Allreduce",
+        "bytes": 4 * 256 * 5,
+        "backward_done": round(2 * 256 * 5 / (2 * 256 * 5 + 16 * 8 * 8 * 27), 3),
+        "mid_step": False,
+        "blobs": ["score_w_grad"],
+    }
+    assert last["backward_done"] == 1 and {"conv_w_grad", "loss"} < set(last["blobs"])
+    assert described(NET, "--devices=2", "--bucket-size=0.005") == {**plan, "kind": "net"}
+
+
+def test_checkpoint():
+    output("dpt-compile", NET, "-o", "plan")
+    output("dpt-run", "plan", "--synthetic", "--iters=3", "--seed=7", "--checkpoint-dir=saved", "--checkpoint-every=3")
+    path = "saved/" + max(output("ls", "saved").split())
+    checkpoint = described(path)
+    states = checkpoint.pop("states")
+    expected = {"kind": "checkpoint", "iter": 3, "seed": 7, "batch": 8, "accumulate": 1, "samples": None}
+    assert checkpoint == {**expected, "shuffle": False}
+    assert {"name": "score_w", "type": "float", "shape": [5, 256]} in states
+    assert re.search(r"after 3 updates.*synthetic.*score_w +5x256 float", output("dpt-inspect", path), re.DOTALL)
+
+
+def drawn(*words):
+    """The lines of text in each box, and the edges between the boxes' first lines, as Graphviz understands the DOT."""
+    svg = ElementTree.fromstring(output("dot", "-Tsvg", input=output("dpt-inspect", "--dot", *words)))
+    groups = {kind: [g for g in svg.findall(".//{*}g") if kind in g.get("class", "")] for kind in ("node", "edge")}
+    boxes = {g.get("id"): [text.text for text in g.findall("{*}text")] for g in groups["node"]}
+    return list(boxes.values()), [tuple(boxes[end][0] for end in g.get("id").split("_")) for g in groups["edge"]]
+
+
+def test_dot_draws_one_replica():
+    boxes, edges = drawn(NET, "--devices=4", "--bucket-size=0.005")
+    assert boxes.count(["Conv", "conv"]) == 1 and ["Update", "3 ops"] in boxes
+    assert ("data", "Conv") in edges and ("Allreduce 5.12 kB", "Update") in edges
+    assert [start for start, end in edges if end == "Allreduce 5.12 kB"] == ["FCGradient → bucket 0"]
+
+
+def test_hostile_names_stay_text():
+    names = ['"]; x [label=\\N &lt;', "</script><script>window.hit=1</script>", "<!-- {{data}} \\x0a\\x1b[2J\\xffé\\"]
+    lines = [line for box in drawn(HOSTILE, "--devices=2")[0] for line in box]
+    assert all(name in lines for name in names), lines
+    plan = described(HOSTILE, "--devices=2")
+    assert plan["inputs"][0]["name"] == names[0] and plan["states"][0]["name"] == names[1] + "_w"
+    for view in [], ["--ops"], ["--why=__proto__"]:
+        assert "\x1b" not in output("dpt-inspect", HOSTILE, "--devices=2", *view)
+
+
+def test_memory_estimate_is_near_the_real_figure():
+    for flags in ["--devices=2"], ["--devices=2", "-O0"], ["--accumulate=2"]:
+        output("dpt-compile", NET, "--batch-size=1024", "-o", "plan", *flags)
+        said = output("dpt-run", "plan", "--backend=cpu", "--synthetic", "--iters=0", stderr=subprocess.STDOUT)
+        real = 1e6 * float(re.search(r"([\d.]+) MB of memory", said)[1])
+        estimate = described("plan")["cpu_shard_bytes"]
+        assert abs(estimate / real - 1) < 0.15, (flags, estimate, real)
+
+
+run_cases(globals())
