@@ -34,9 +34,11 @@ static dpt_status read_weighted_sum(const Caffe2__OperatorDef *def, dpt_value *c
     return DPT_OK;
 }
 
+const char dpt_caffe2_compound_ops[] = "DivGradient WeightedSumGradient";
+
 bool dpt_caffe2_is_compound(const Caffe2__OperatorDef *def)
 {
-    return dpt_has_word("DivGradient WeightedSumGradient", def->type);
+    return dpt_has_word(dpt_caffe2_compound_ops, def->type);
 }
 
 dpt_status dpt_caffe2_add_compound(dpt_builder *builder, const Caffe2__OperatorDef *def, dpt_value *const *inputs,

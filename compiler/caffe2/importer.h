@@ -30,6 +30,7 @@ DPT_MUST_USE dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__Ope
 DPT_MUST_USE dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op source,
                                           dpt_value *const *inputs, dpt_value **out_values);
 
+extern const char dpt_caffe2_compound_ops[]; /* their names, between spaces */
 bool dpt_caffe2_is_compound(const Caffe2__OperatorDef *def);
 DPT_MUST_USE dpt_status dpt_caffe2_add_compound(dpt_builder *builder, const Caffe2__OperatorDef *def,
                                                 dpt_value *const *inputs, dpt_value **out_values);

@@ -2,12 +2,13 @@
 """What programs read: --json and --dot. And the estimate of memory, beside what dpt-run allocates."""
 
 import json
+import pathlib
 import re
 import subprocess
 import sys
 from xml.etree import ElementTree
 
-from datasets import run_cases
+from datasets import run, run_cases
 
 NET, HOSTILE = f"{sys.argv[2]}/net.prototxt", f"{sys.argv[2]}/hostile.prototxt"
 
@@ -71,6 +72,27 @@ def test_dot_draws_one_replica():
     assert [start for start, end in edges if end == "Allreduce 5.12 kB"] == ["FCGradient → bucket 0"]
 
 
+def write_chain(length, reach):
+    """Each Eltwise adds the tops of up to REACH layers before it."""
+    layers = ['input: "t0" input_shape { dim: 2 dim: 3 } layer { name: "a" type: "TanH" bottom: "t0" top: "t1" }']
+    for i in range(2, length):
+        bottoms = " ".join(f'bottom: "t{k}"' for k in range(max(0, i - reach), i))
+        layers += [f'layer {{ name: "sum{i}" type: "Eltwise" {bottoms} top: "t{i}" }}']
+    pathlib.Path("net").write_text("\n".join(layers))
+
+
+def test_dense_net_is_drawn_with_few_edges():
+    write_chain(60, 60)
+    boxes, edges = drawn("net", "--forward-only")
+    assert len(boxes) == 60 and 60 < len(edges) < 180
+
+
+def test_too_many_boxes_for_a_page():
+    write_chain(5100, 2)
+    assert "at most 5000 ops" in run("dpt-inspect", "net", "--forward-only", "--html=page", status=1)
+    assert not pathlib.Path("page").exists()
+
+
 def test_hostile_names_stay_text():
     names = ['"]; x [label=\\N &lt;', "</script><script>window.hit=1</script>", "<!-- {{data}} \\x0a\\x1b[2J\\xffé\\"]
     lines = [line for box in drawn(HOSTILE, "--devices=2")[0] for line in box]
@@ -82,7 +104,7 @@ def test_hostile_names_stay_text():
 
 
 def test_memory_estimate_is_near_the_real_figure():
-    for flags in ["--devices=2"], ["--devices=2", "-O0"], ["--accumulate=2"]:
+    for flags in ["--devices=2"], ["--devices=2", "-O0"], ["--accumulate=2"], ["--devices=2", "--shard-optimizer"]:
         output("dpt-compile", NET, "--batch-size=1024", "-o", "plan", *flags)
         said = output("dpt-run", "plan", "--backend=cpu", "--synthetic", "--iters=0", stderr=subprocess.STDOUT)
         real = 1e6 * float(re.search(r"([\d.]+) MB of memory", said)[1])

@@ -6,11 +6,12 @@
 
 #include <stdlib.h>
 
-enum { LONGEST_LABEL = 40 };
+enum { LONGEST_LABEL = 40, MANY_INPUTS = 8 };
 
 typedef struct {
     size_t first_op, op_count;
     int32_t trigger; /* for a box of the update: the last op of the batch that it reads, or -1 */
+    bool leads_on;   /* an edge leaves it */
 } box;
 
 typedef struct {
@@ -157,6 +158,7 @@ static void print_edge(sketch *s, const char *from, size_t to, bool rises, bool 
 
 static void join(sketch *s, size_t from, size_t to)
 {
+    s->boxes.items[s->box_of[from]].leads_on = true;
     if (s->box_of[from] != s->box_of[to])
         print_edge(s, dpt_arena_format(s->arena, "n%zu", s->box_of[from]), s->box_of[to],
                    role_of(s, from) != DPT__ROLE__FORWARD,
@@ -171,9 +173,13 @@ static int32_t better_trigger(const sketch *s, int32_t a, int32_t b)
     return role_of(s, (size_t)a) == DPT__ROLE__GRADIENT ? a : b;
 }
 
-/* The learning rate goes to the updates of every bucket, and is drawn to the last. */
+/* The learning rate goes to the updates of every bucket, and is drawn to the last. In a densely connected net each
+ * layer goes to all that follow, and is drawn to the first. */
 static bool is_repeat(const sketch *s, size_t from, size_t to)
 {
+    if (role_of(s, to) != DPT__ROLE__UPDATE)
+        return op_of(s, to)->op.n_inputs > MANY_INPUTS && strchr(op_of(s, to)->info->inputs, '*') &&
+               s->boxes.items[s->box_of[from]].leads_on;
     return role_of(s, from) == DPT__ROLE__UPDATE && !s->bucket_of[from] && s->bucket_of[to] &&
            s->bucket_of[to] != s->last_bucket && !op_of(s, to)->is_collective;
 }

@@ -3,10 +3,11 @@
 
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_BOXES = 5000 };
+enum { MOST_BOXES = 5000, MOST_SECONDS = 60 };
 
 static dpt_status run_dot(int input, int output)
 {
@@ -19,8 +20,12 @@ static dpt_status run_dot(int input, int output)
     posix_spawn_file_actions_destroy(&actions);
     if (error)
         return dpt_error("cannot run 'dot', which lays out the page's graphs: %s; install Graphviz", strerror(error));
+    prlimit(child, RLIMIT_CPU, &(struct rlimit){MOST_SECONDS, MOST_SECONDS}, NULL);
     if (waitpid(child, &outcome, 0) != child)
         return dpt_system_error("dot", "wait for it");
+    if (WIFSIGNALED(outcome) && WTERMSIG(outcome) == SIGKILL)
+        return dpt_error("Graphviz's dot was killed; it has %d s of CPU time for a graph; use --ops or --dot",
+                         MOST_SECONDS);
     return outcome ? dpt_error("Graphviz's dot failed; 'dpt-inspect --dot' prints such a graph as it was given")
                    : DPT_OK;
 }

@@ -55,6 +55,10 @@ static void print_gradient(const dpt_op_info *info)
             print_names(other);
         }
     }
+    char *compound = dpt_format("%sGradient", info->name);
+    if (dpt_has_word(dpt_caffe2_compound_ops, compound))
+        printf(" %s", compound);
+    free(compound);
     printf(" |");
 }
 
