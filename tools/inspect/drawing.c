@@ -40,6 +40,7 @@ static Dpt__Role role_of(const sketch *s, size_t at)
 static void gather_boxes(sketch *s)
 {
     dpt_map shared = {0};
+    s->boxes.items = DPT_NEW(s->arena, box, s->replica->ops.count);
     DPT_FOR (op, s->replica->ops) {
         size_t *bucket = &s->bucket_of[op_at];
         for (size_t i = 0; i < op.op.n_inputs; i++) {
@@ -54,7 +55,7 @@ static void gather_boxes(sketch *s)
         const size_t *earlier = key ? dpt_map_get(&shared, key) : NULL;
         s->box_of[op_at] = earlier ? *earlier : s->boxes.count;
         if (!earlier)
-            DPT_PUSH(s->arena, s->boxes, (box){op_at, .trigger = -1});
+            s->boxes.items[s->boxes.count++] = (box){op_at, .trigger = -1};
         if (key)
             dpt_map_set(s->arena, &shared, key, &s->box_of[op_at]);
         s->boxes.items[s->box_of[op_at]].op_count++;
