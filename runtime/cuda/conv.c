@@ -1,5 +1,5 @@
-/* Convolutions by cuDNN. Its float kernels are written for NCHW and its tensor-core kernels for NHWC, so --tf32 decides
- * the layout. The weights must then be in the same one, and are reordered for each use. */
+/* Convolutions by cuDNN. Its float kernels are written for NCHW and its tensor-core kernels for NHWC, so --tf32 and
+ * --dtype decide the layout. The weights must then be in the same one, and are reordered for each use. */
 #include "runtime/cuda/gpu.h"
 #include "runtime/kernels/kernels.h"
 
@@ -7,7 +7,7 @@ enum { MOST_ALGORITHMS = 32, DEFAULT_WORKSPACE_MB = 1024 };
 
 /* All that the choice of an algorithm depends on. It has no padding, so it compares as bytes. */
 typedef struct {
-    int64_t pass, groups, gpu, x[4], w[4];
+    int64_t pass, groups, precision, gpu, x[4], w[4];
     dpt_window window;
 } problem;
 
@@ -27,47 +27,54 @@ typedef struct {
     dpt_tensor *workspace;
 } call;
 
-static bool is_channels_last(const dpt_node *node)
+/* And so whether its images are channels-last. */
+static bool uses_tensor_cores(const dpt_node *node, const dpt_conv *conv)
 {
-    return node->device->shard->options.tf32;
+    return node->device->shard->options.tf32 || conv->precision != DPT_IN_FLOAT;
 }
 
 void dpt_cuda_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block)
 {
-    *out_x_block = is_channels_last(node) ? conv->x_shape.dims[1] : 1;
-    *out_y_block = is_channels_last(node) ? conv->y_shape.dims[1] : 1;
+    *out_x_block = uses_tensor_cores(node, conv) ? conv->x_shape.dims[1] : 1;
+    *out_y_block = uses_tensor_cores(node, conv) ? conv->y_shape.dims[1] : 1;
 }
 
-dpt_status dpt_cudnn_describe(const dpt_shape *shape, bool channels_last, cudnnTensorDescriptor_t *out)
+dpt_status dpt_cudnn_describe(const dpt_shape *shape, cudnnDataType_t type, bool channels_last,
+                              cudnnTensorDescriptor_t *out)
 {
     if (dpt_shape_count(shape) > INT32_MAX)
         return dpt_error("cuDNN takes tensors of under 2^31 elements, and this one is %s; compile with a smaller "
                          "--batch-size and --accumulate",
                          dpt_shape_text(shape).text);
     DPT_TRY(DPT_CUDNN(cudnnCreateTensorDescriptor, out));
-    return DPT_CUDNN(cudnnSetTensor4dDescriptor, *out, channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
-                     CUDNN_DATA_FLOAT, (int)shape->dims[0], (int)shape->dims[1], (int)shape->dims[2],
+    return DPT_CUDNN(cudnnSetTensor4dDescriptor, *out, channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, type,
+                     (int)shape->dims[0], (int)shape->dims[1], (int)shape->dims[2],
                      (int)dpt_shape_span(shape, 3, shape->rank));
 }
 
-/* cuDNN's default math allows TF32. */
+/* cuDNN's default math allows TF32. Whatever the tensors' type, the sums are in float. */
 static dpt_status describe(const dpt_node *node, call *c)
 {
     const dpt_window *window = &c->conv.window;
     const int64_t *w = c->conv.w_shape.dims;
-    bool last = is_channels_last(node);
-    DPT_TRY(dpt_cudnn_describe(&c->conv.x_shape, last, &c->x));
-    DPT_TRY(dpt_cudnn_describe(&c->conv.y_shape, last, &c->y));
+    static const cudnnDataType_t types[] = {
+        [DPT_IN_FLOAT] = CUDNN_DATA_FLOAT, [DPT_IN_BF16] = CUDNN_DATA_BFLOAT16, [DPT_IN_FLOAT16] = CUDNN_DATA_HALF};
+    cudnnDataType_t type = types[c->conv.precision];
+    bool last = uses_tensor_cores(node, &c->conv);
+    DPT_TRY(dpt_cudnn_describe(&c->conv.x_shape, type, last, &c->x));
+    DPT_TRY(dpt_cudnn_describe(&c->conv.y_shape, type, last, &c->y));
     DPT_TRY(DPT_CUDNN(cudnnCreateFilterDescriptor, &c->w));
-    DPT_TRY(DPT_CUDNN(cudnnSetFilter4dDescriptor, c->w, CUDNN_DATA_FLOAT, last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
-                      (int)w[0], (int)w[1], (int)w[2], (int)w[3]));
+    DPT_TRY(DPT_CUDNN(cudnnSetFilter4dDescriptor, c->w, type, last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, (int)w[0],
+                      (int)w[1], (int)w[2], (int)w[3]));
     DPT_TRY(DPT_CUDNN(cudnnCreateConvolutionDescriptor, &c->how));
     DPT_TRY(DPT_CUDNN(cudnnSetConvolution2dDescriptor, c->how, (int)window->pad[0], (int)window->pad[1],
                       (int)window->stride[0], (int)window->stride[1], (int)window->dilation[0],
                       (int)window->dilation[1], CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
     DPT_TRY(DPT_CUDNN(cudnnSetConvolutionGroupCount, c->how, (int)c->conv.groups));
     return DPT_CUDNN(cudnnSetConvolutionMathType, c->how,
-                     node->device->shard->options.tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH);
+                     type != CUDNN_DATA_FLOAT ? CUDNN_TENSOR_OP_MATH
+                     : last                   ? CUDNN_DEFAULT_MATH
+                                              : CUDNN_FMA_MATH);
 }
 
 static void destroy_call(void *state)
@@ -134,13 +141,14 @@ static cudnnStatus_t measure_workspace(cudnnHandle_t cudnn, const call *c, choic
 static bool take_best(const dpt_node *node, call *c, const ranking *ranked, int64_t limit_mb)
 {
     const dpt_backend_options *options = &node->device->shard->options;
+    bool tensor_cores = uses_tensor_cores(node, &c->conv);
     for (int i = 0; i < ranked->count; i++) {
         cudnnMathType_t math = ranked->items[i].math;
         if (!ranked->items[i].works || (options->deterministic && !ranked->items[i].is_deterministic) ||
-            math == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION || (math == CUDNN_TENSOR_OP_MATH && !options->tf32))
+            math == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION || (math == CUDNN_TENSOR_OP_MATH && !tensor_cores))
             continue;
         c->choice.algorithm = ranked->items[i].algorithm;
-        c->choice.math = options->tf32 ? math : CUDNN_FMA_MATH;
+        c->choice.math = tensor_cores ? math : CUDNN_FMA_MATH;
         if (!measure_workspace(dpt_replica_of(node->device)->cudnn, c, &c->choice) &&
             (double)c->choice.workspace_bytes <= (double)limit_mb * (1 << 20))
             return true;
@@ -170,7 +178,7 @@ static dpt_status choose(const dpt_node *node, call *c)
 {
     dpt_cuda *cuda = dpt_cuda_of(node->device);
     problem *p = &c->choice.problem;
-    *p = (problem){c->conv.pass, c->conv.groups, .window = c->conv.window};
+    *p = (problem){c->conv.pass, c->conv.groups, c->conv.precision, .window = c->conv.window};
     memcpy(p->x, c->conv.x_shape.dims, sizeof p->x);
     memcpy(p->w, c->conv.w_shape.dims, sizeof p->w);
     p->gpu = dpt_replica_of(node->device)->gpu->ordinal;
@@ -218,6 +226,18 @@ static void add_call(dpt_node *node, const dpt_conv *conv)
         c->workspace = dpt_scratch(node, DPT_UINT8, DPT_SHAPE((int64_t)c->choice.workspace_bytes), 1);
 }
 
+/* cuDNN wants all three tensors in one type, so the result is rounded to 16 bits as well, once it is summed. */
+static void add_narrow_call(dpt_node *node, dpt_conv conv)
+{
+    dpt_tensor **operands[] = {[DPT_CONV_Y] = &conv.y, [DPT_CONV_X] = &conv.x, [DPT_CONV_W_AND_BIAS] = &conv.w};
+    dpt_tensor *result = *operands[conv.pass];
+    for (size_t i = 0; i < DPT_COUNT(operands); i++)
+        *operands[i] =
+            i == conv.pass ? dpt_cuda_narrow_like(node, result) : dpt_cuda_narrowed(node, conv.precision, *operands[i]);
+    add_call(node, &conv);
+    DPT_LAUNCH(node, widen, DPT_FLAT(result, .precision = conv.precision), result, *operands[conv.pass]);
+}
+
 /* cuDNN pads both ends of an axis alike. That is the same convolution if it gives as many outputs. */
 static bool pads_evenly(const dpt_conv *conv)
 {
@@ -231,9 +251,10 @@ static bool pads_evenly(const dpt_conv *conv)
     return true;
 }
 
-static void add_shift(dpt_node *node, dpt_tensor *to, dpt_tensor *from, int64_t down, int64_t right)
+static void add_shift(dpt_node *node, const dpt_conv *conv, dpt_tensor *to, dpt_tensor *from, int64_t down,
+                      int64_t right)
 {
-    int64_t block = is_channels_last(node) ? to->shape.dims[1] : 1;
+    int64_t block = uses_tensor_cores(node, conv) ? to->shape.dims[1] : 1;
     dpt_args args = {dpt_count(to) / block, .columns = block, .pool = {.window.pad = {down, right}, .run = 1}};
     memcpy(args.pool.in, from->shape.dims + 2, sizeof args.pool.in);
     memcpy(args.pool.out, to->shape.dims + 2, sizeof args.pool.out);
@@ -250,18 +271,21 @@ void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv)
         memset(seen.window.pad, 0, sizeof seen.window.pad);
         seen.x = dpt_scratch(node, DPT_FLOAT, seen.x_shape, 1);
         if (conv->pass != DPT_CONV_X)
-            add_shift(node, seen.x, conv->x, pad[0], pad[1]);
+            add_shift(node, conv, seen.x, conv->x, pad[0], pad[1]);
     }
-    int64_t w_block = dpt_image_of(&conv->w_shape, is_channels_last(node) ? conv->w_shape.dims[1] : 1).block;
+    int64_t w_block = dpt_image_of(&conv->w_shape, uses_tensor_cores(node, conv) ? conv->w_shape.dims[1] : 1).block;
     if (w_block != 1)
         seen.w = dpt_scratch(node, DPT_FLOAT, conv->w_shape, w_block);
     if (conv->pass != DPT_CONV_W_AND_BIAS)
         dpt_add_copy(node, seen.w, conv->w);
 
-    add_call(node, &seen);
+    if (conv->precision == DPT_IN_FLOAT)
+        add_call(node, &seen);
+    else
+        add_narrow_call(node, seen);
 
     if (conv->pass == DPT_CONV_X && seen.x != conv->x)
-        add_shift(node, conv->x, seen.x, -pad[0], -pad[1]);
+        add_shift(node, conv, conv->x, seen.x, -pad[0], -pad[1]);
     if (conv->pass == DPT_CONV_W_AND_BIAS)
         dpt_add_copy(node, conv->w, seen.w);
     if (conv->pass == DPT_CONV_W_AND_BIAS && conv->bias)

@@ -81,12 +81,17 @@ DPT_MUST_USE dpt_status dpt_cuda_prefetch(dpt_device *device, void *to, const vo
 DPT_MUST_USE dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes);
 DPT_MUST_USE dpt_status dpt_cuda_sync(dpt_device *device);
 
+/* narrow.c. Room for TENSOR in 16 bits, and a copy of it that is rounded to them. */
+dpt_tensor *dpt_cuda_narrow_like(dpt_node *node, const dpt_tensor *tensor);
+dpt_tensor *dpt_cuda_narrowed(dpt_node *node, dpt_precision precision, dpt_tensor *tensor);
+
 /* gemm.c, conv.c, norm.c */
 void dpt_cuda_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_cuda_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
 void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv);
 /* Describes images of any rank, as [N, C, height, the rest]. The caller destroys the descriptor, even on failure. */
-DPT_MUST_USE dpt_status dpt_cudnn_describe(const dpt_shape *shape, bool channels_last, cudnnTensorDescriptor_t *out);
+DPT_MUST_USE dpt_status dpt_cudnn_describe(const dpt_shape *shape, cudnnDataType_t type, bool channels_last,
+                                           cudnnTensorDescriptor_t *out);
 extern const dpt_kernel dpt_cuda_kernels[];
 
 /* collectives.c: NCCL. Each wait ends if NCCL fails, a shard is lost, or --timeout passes. */

@@ -35,8 +35,9 @@ static void destroy_call(void *state)
 static void add_call(dpt_node *node, dpt_status (*run)(void *, dpt_device *), call given)
 {
     call *c = dpt_arena_copy(node->arena, &given, sizeof given);
-    dpt_node_check(node, dpt_cudnn_describe(&c->n.x->shape, c->n.x->block != 1, &c->images));
-    dpt_node_check(node, dpt_cudnn_describe(&DPT_SHAPE(1, c->n.args.columns, 1, 1), false, &c->channels));
+    dpt_node_check(node, dpt_cudnn_describe(&c->n.x->shape, CUDNN_DATA_FLOAT, c->n.x->block != 1, &c->images));
+    dpt_node_check(node,
+                   dpt_cudnn_describe(&DPT_SHAPE(1, c->n.args.columns, 1, 1), CUDNN_DATA_FLOAT, false, &c->channels));
     dpt_add_task(node, (dpt_task){run, destroy_call, c});
 }
 

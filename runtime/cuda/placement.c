@@ -97,17 +97,33 @@ static dpt_status choose_route(dpt_cuda *cuda)
     return DPT_OK;
 }
 
+static dpt_status check_bf16(const dpt_gpu *gpu)
+{
+    struct cudaDeviceProp properties;
+    DPT_TRY(DPT_CUDA(cudaGetDeviceProperties, &properties, gpu->ordinal));
+    if (properties.major < 8)
+        return dpt_error("bf16 needs compute capability 8.0, and GPU %d has %d.%d; compile with --dtype float16",
+                         gpu->ordinal, properties.major, properties.minor);
+    return DPT_OK;
+}
+
 static dpt_status describe(dpt_cuda *cuda)
 {
     dpt_shard *shard = cuda->shard;
     struct cudaDeviceProp properties;
     DPT_TRY(DPT_CUDA(cudaGetDeviceProperties, &properties, cuda->gpus->ordinal));
+    for (int g = 0; shard->precision == DPT_IN_BF16 && g < cuda->gpu_count; g++)
+        DPT_TRY(check_bf16(&cuda->gpus[g]));
+    const char *arithmetic = shard->precision == DPT_IN_BF16      ? ", in bf16"
+                             : shard->precision == DPT_IN_FLOAT16 ? ", in float16"
+                             : shard->options.tf32                ? ", in TF32"
+                                                                  : "";
     const char *list = "";
     for (int g = 0; g < cuda->gpu_count; g++)
         list = dpt_arena_format(&cuda->arena, "%s%s%d", list, g ? "," : "", cuda->gpus[g].ordinal);
     snprintf(shard->description.text, sizeof shard->description.text, "GPU%s %s (%.40s)%s%s%s%s",
              dpt_plural(cuda->gpu_count), list, properties.name,
-             cuda->gpu_count < shard->devices ? ", shared between devices" : "", shard->options.tf32 ? ", in TF32" : "",
+             cuda->gpu_count < shard->devices ? ", shared between devices" : "", arithmetic,
              cuda->ranks > 1 ? ", with NCCL" : "", cuda->uses_gloo ? ", with Gloo (shards share a GPU)" : "");
     return DPT_OK;
 }

@@ -48,8 +48,13 @@ cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensorDesc)
 cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensorDesc, cudnnTensorFormat_t format,
                                          cudnnDataType_t dataType, int n, int c, int h, int w)
 {
-    *tensorDesc = (layout){{n, c, h, w}, format == CUDNN_TENSOR_NHWC};
-    REQUIRE(dataType == CUDNN_DATA_FLOAT && n > 0 && c > 0 && h > 0 && w > 0 && count_of(tensorDesc) <= INT32_MAX);
+    *tensorDesc = (layout){{n, c, h, w},
+                           format == CUDNN_TENSOR_NHWC,
+                           dataType == CUDNN_DATA_HALF       ? CUDA_R_16F
+                           : dataType == CUDNN_DATA_BFLOAT16 ? CUDA_R_16BF
+                                                             : CUDA_R_32F};
+    REQUIRE(dataType == CUDNN_DATA_FLOAT || (tensorDesc->type != CUDA_R_32F && tensorDesc->channels_last));
+    REQUIRE(n > 0 && c > 0 && h > 0 && w > 0 && count_of(tensorDesc) <= INT32_MAX);
     return CUDNN_STATUS_SUCCESS;
 }
 

@@ -75,7 +75,7 @@ typedef struct {
     naive_conv sizes;
     cudnnMathType_t math;
     layout layouts[OPERANDS];
-    float *data[OPERANDS];
+    void *data[OPERANDS];
     void *workspace;
     size_t workspace_bytes;
 } call;
@@ -88,6 +88,7 @@ static call call_of(int written, cudnnConvolutionDescriptor_t how, const layout 
     memcpy(c.sizes.w, w->dims, sizeof w->dims);
     memcpy(c.sizes.y, y->dims, sizeof y->dims);
     REQUIRE(x->channels_last == w->channels_last && x->channels_last == y->channels_last);
+    REQUIRE(x->type == w->type && x->type == y->type);
     REQUIRE(x->dims[0] == y->dims[0] && x->dims[1] == w->dims[1] * c.sizes.groups && y->dims[1] == w->dims[0]);
     for (int axis = 0; axis < 2; axis++) {
         int64_t room = x->dims[2 + axis] + 2 * c.sizes.pad[axis] - (w->dims[2 + axis] - 1) * c.sizes.dilation[axis] - 1;
@@ -105,7 +106,7 @@ static bool run_call(void *state)
     for (int k = 0; k < OPERANDS; k++) {
         plain[k] = malloc(sizeof(float) * count_of(&c->layouts[k]));
         for (int64_t i = 0; i < count_of(&c->layouts[k]); i++)
-            plain[k][i] = c->data[k][place_of(&c->layouts[k], i)];
+            plain[k][i] = load_number(c->layouts[k].type, c->data[k], place_of(&c->layouts[k], i));
     }
     if (c->written == Y)
         naive_conv_y(&c->sizes, plain[Y], plain[X], plain[W], NULL);
@@ -115,7 +116,7 @@ static bool run_call(void *state)
         naive_conv_dw(&c->sizes, plain[W], NULL, plain[X], plain[Y]);
     for (int k = 0; k < OPERANDS; k++) {
         for (int64_t i = 0; k == c->written && i < count_of(&c->layouts[k]); i++)
-            c->data[k][place_of(&c->layouts[k], i)] = plain[k][i];
+            store_number(c->layouts[k].type, c->data[k], place_of(&c->layouts[k], i), plain[k][i]);
         free(plain[k]);
     }
     return true;
@@ -133,12 +134,16 @@ static cudnnStatus_t submit(cudnnHandle_t handle, call c, unsigned algorithm, co
 {
     REQUIRE(!measure(c, algorithm, &c.workspace_bytes) && workspace_bytes >= c.workspace_bytes && x != y);
     REQUIRE(c.math != CUDNN_FMA_MATH || !algorithms[algorithm].uses_tensor_cores);
-    TRACE("convolution %s %s algorithm %u\n", c.math == CUDNN_FMA_MATH ? "float" : "tf32",
+    TRACE("convolution %s %s algorithm %u\n",
+          c.layouts[X].type == CUDA_R_16F    ? "float16"
+          : c.layouts[X].type == CUDA_R_16BF ? "bf16"
+          : c.math == CUDNN_FMA_MATH         ? "float"
+                                             : "tf32",
           c.layouts[X].channels_last ? "NHWC" : "NCHW", algorithm);
     c.workspace = workspace_bytes ? double_memory(handle->gpu, workspace, workspace_bytes) : NULL;
-    c.data[X] = floats_of(handle, &c.layouts[X], x);
-    c.data[W] = floats_of(handle, &c.layouts[W], w);
-    c.data[Y] = floats_of(handle, &c.layouts[Y], y);
+    c.data[X] = numbers_of(handle, &c.layouts[X], x);
+    c.data[W] = numbers_of(handle, &c.layouts[W], w);
+    c.data[Y] = numbers_of(handle, &c.layouts[Y], y);
     double_submit(handle->stream, run_call, &c, sizeof c);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #define DPT_TEST_CUDA_CUDNN_DOUBLE_H
 
 #include "test/cuda/support/double.h"
+#include "test/cuda/support/numbers.h"
 
 #include <cudnn.h>
 
@@ -11,10 +12,11 @@ struct cudnnContext {
     cudaStream_t stream;
 };
 
-/* Of floats. Filters are described by the same. */
+/* Filters are described by the same. */
 typedef struct cudnnTensorStruct {
     int64_t dims[4];
     bool channels_last;
+    cudaDataType type;
 } layout;
 
 static inline int64_t count_of(const layout *l)
@@ -29,9 +31,15 @@ static inline int64_t place_of(const layout *l, int64_t index)
     return l->channels_last ? (plane / channels * pixels + index % pixels) * channels + plane % channels : index;
 }
 
+static inline void *numbers_of(cudnnHandle_t handle, const layout *l, const void *address)
+{
+    return double_memory(handle->gpu, address, size_of(l->type) * count_of(l));
+}
+
 static inline float *floats_of(cudnnHandle_t handle, const layout *l, const void *address)
 {
-    return double_memory(handle->gpu, address, sizeof(float) * count_of(l));
+    REQUIRE(l->type == CUDA_R_32F);
+    return numbers_of(handle, l, address);
 }
 
 static inline bool overwrites(const void *alpha, const void *beta)

@@ -70,7 +70,8 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 {
     REQUIRE(device >= 0 && device < gpu_count());
-    *prop = (struct cudaDeviceProp){.name = "test double", .uuid.bytes = {'G', (char)device}};
+    *prop = (struct cudaDeviceProp){
+        .name = "test double", .uuid.bytes = {'G', (char)device}, .major = (int)double_setting("DPT_DOUBLE_MAJOR", 9)};
     return cudaSuccess;
 }
 

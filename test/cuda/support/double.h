@@ -5,6 +5,7 @@
  *
  *   DPT_DOUBLE_GPUS=N         how many GPUs there are (default 8)
  *   DPT_DOUBLE_MEMORY_MB=N    of each (default 16384)
+ *   DPT_DOUBLE_MAJOR=N        their compute capability's major number (default 9)
  *   DPT_DOUBLE_DRIVER=N       the driver's CUDA version, as 12040
  *   DPT_DOUBLE_NCCL=N         NCCL's version, as 21005
  *   DPT_DOUBLE_NCCL_FAILS=N   the N-th collective gives an asynchronous error
