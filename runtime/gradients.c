@@ -112,6 +112,21 @@ static bool is_used_up(const dpt_gradients *g, int32_t value)
     return true;
 }
 
+/* Under float16 the gradients carry the loss scale, which the LossScale op has yet to change. */
+static dpt_status unscale(const dpt_gradients *g, float *data, size_t count)
+{
+    const Dpt__Program *program = g->step->program;
+    float scale = 1;
+    for (size_t at = 0; at < program->n_ops; at++) {
+        const Dpt__Op *op = program->ops[at];
+        if (op->device == 0 && dpt_equal(op->type, "LossScale"))
+            DPT_TRY(dpt_session_read_state(g->session, (size_t)program->values[op->inputs[0]]->state, &scale));
+    }
+    for (size_t i = 0; i < count; i++)
+        data[i] /= scale;
+    return DPT_OK;
+}
+
 /* Where devices share memory, the update itself sums their parts. */
 dpt_status dpt_gradients_read(const dpt_gradients *gradients, size_t state, float *out_data)
 {
@@ -132,5 +147,5 @@ dpt_status dpt_gradients_read(const dpt_gradients *gradients, size_t state, floa
         for (size_t i = 0; i < count; i++)
             out_data[i] += part[i];
     }
-    return DPT_OK;
+    return unscale(gradients, out_data, count);
 }

@@ -32,5 +32,4 @@ tuning = run_page("docs/fine-tuning.md") / "tuning"
 last = json.loads((tuning / "shoes.jsonl").read_text().splitlines()[-1])
 assert last["phase"] == "test" and last["outputs"]["accuracy"] > 0.85, last
 assert (np.load(tuning / "prob.npy").argmax(1) == np.load(tuning / "labels.npy")[-8:]).sum() >= 6
-if (root / "README.md").exists():
-    run_page("README.md")
+run_page("README.md")

@@ -25,12 +25,16 @@ help2man --no-info --source="dpt $(VERSION)" --name="$(ABOUT_$(1))" -o "$(DESTDI
 
 endef
 
+# dpt-run and libdpt each look for the CUDA module from their own folder, which by default leads to the same place.
+install_module = install -C -D -t "$(DESTDIR)$(1)/../lib/dpt" $(CUDA_MODULE)
+
 .PHONY: commands-page dist install
 install: all
 	@case "$(PREFIX)" in /*) ;; *) echo "error: expected an absolute PREFIX, found '$(PREFIX)'" >&2; exit 1;; esac
 	install -D -t "$(DESTDIR)$(BINDIR)" $(PROGRAMS)
 	install -D -t "$(DESTDIR)$(LIBDIR)" $(LIBRARY)
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libdpt.so"
+	$(if $(CUDA_MODULE),$(call install_module,$(BINDIR)) && $(call install_module,$(LIBDIR)))
 	install -D -m 644 -t "$(DESTDIR)$(INCLUDEDIR)" runtime/library/dpt.h
 	install -D -m 644 -t "$(DESTDIR)$(PYTHONDIR)/dpt" $(PYTHON_FILES)
 	@$(call link_python,$(DESTDIR)$(PYTHONDIR)/dpt,$(DESTDIR)$(LIBDIR),$(DESTDIR)$(BINDIR))
