@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 BATCH, UPDATES = 24, 4
 SAMPLES = {"data": (3, 16, 16), "wide": (24000,)}
@@ -95,18 +96,19 @@ def compile_job(programs: Path, flags: Sequence[str]) -> list[object]:
     return [programs / "dpt-run", "plan", *feeds, "--save=weights.safetensors"]
 
 
-def saved_weights() -> list[float]:
+def trained(train: Sequence[object], updates: int, flags: Sequence[str]) -> tuple[NDArray[np.float32], str]:
+    """Gives all the weights, in the order of their names, and the run's stderr."""
+    said = execute(*train, f"--iters={updates}", *flags)
     data = Path("weights.safetensors").read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     entries = [entry for name, entry in sorted(json.loads(data[8:start]).items()) if name != "__metadata__"]
-    return [float(x) for e in entries for x in np.frombuffer(data[start:][slice(*e["data_offsets"])], np.float32)]
+    return np.frombuffer(b"".join(data[start:][slice(*entry["data_offsets"])] for entry in entries), np.float32), said
 
 
 def compare(programs: Path, compile_flags: Sequence[str], gpu_flags: Sequence[str]) -> tuple[float, str]:
     """Gives the distance between the two results, as a share of how far training moved, and the GPU run's stderr."""
-    train, results = compile_job(programs, compile_flags), []
-    for updates, flags in ((0, ["--backend=cpu"]), (UPDATES, ["--backend=cpu"]), (UPDATES, gpu_flags)):
-        said = execute(*train, f"--iters={updates}", *flags)
-        results.append(np.array(saved_weights()))
-    start, cpu, gpu = results
+    train = compile_job(programs, [flag for flag in compile_flags if flag != "--dtype=float16"])  # the CPU lacks it
+    start, _ = trained(train, 0, ["--backend=cpu"])
+    cpu, _ = trained(train, UPDATES, ["--backend=cpu"])
+    gpu, said = trained(compile_job(programs, compile_flags), UPDATES, gpu_flags)
     return float(np.linalg.norm(gpu - cpu) / np.linalg.norm(cpu - start)), said

@@ -21,6 +21,7 @@ TRAININGS = [
     ("", "", 0.002),
     ("--accumulate=2", "--deterministic", 0.002),
     ("", "--tf32", 0.1),
+    ("--dtype=float16", "", 0.1),
     ("--devices=4 --sync-bn", "", 0.002),
     ("--devices=3", "--gpus=0", 0.002),
     ("--shards=2", "", 0.002),
@@ -63,7 +64,7 @@ def main() -> int:
     folders = [os.environ.get("LD_LIBRARY_PATH"), str(build / "lib/dpt")]
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     checks: dict[str, Callable[[], str]] = {}
-    for kind in ("arithmetic", "layers", "losses", "norm", "tensors", "updates"):
+    for kind in ("arithmetic", "layers", "losses", "norm", "precision", "tensors", "updates"):
         checks[f"kernels, {kind}"] = partial(kernels, build / f"test/runtime/kernels_{kind}")
     for flags in TRAININGS:
         checks[" ".join(filter(None, ["training", *flags[:2]]))] = partial(training, build / "bin", *flags)
