@@ -82,7 +82,7 @@ def write_job() -> None:
 def execute(*command: object) -> str:
     """Gives stderr."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=120, check=False)
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300, check=False)
     if done.returncode:
         raise RuntimeError(f"{' '.join(words)}: exit {done.returncode}\n{done.stderr}")
     return done.stderr
