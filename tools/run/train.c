@@ -180,7 +180,8 @@ dpt_status dpt_run_train(dpt_run *run)
     if (!run->options->test_only)
         DPT_TRY(find_end(&t));
     DPT_TRY(start_or_resume(&t));
-    t.progress = dpt_progress_start(&run->arena, t.plan, t.end, run->leads);
+    bool log_is_stdout = run->options->log && dpt_equal(run->options->log, "-");
+    t.progress = dpt_progress_start(&run->arena, t.plan, t.end, run->leads && !log_is_stdout);
     dpt_status status = run->options->test_only ? run_tests(&t) : train(&t);
     if (!status && run->options->test_only)
         status = dpt_run_save(run);
