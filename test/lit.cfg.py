@@ -34,6 +34,8 @@ config.substitutions += [
 # A program that was built without ASan, such as Python, cannot load a library that was built with it.
 if params.get("sanitize"):
     config.available_features.add("sanitize")
+    # GCC 12's leak check guesses the bounds of a dlopen'd module's thread-local data, and crashes when it guesses wrong.
+    config.environment["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
 if os.path.exists(f"{build}/double/bin/dpt-run"):
     config.available_features.add("cuda-double")
 if shutil.which("chromium"):

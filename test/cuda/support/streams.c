@@ -57,7 +57,7 @@ static void append(list *to, item head, const void *state)
     item *copy = malloc(sizeof *copy + head.size_bytes);
     *copy = head;
     copy->next = NULL;
-    if (head.size_bytes)
+    if (state)
         memcpy(copy + 1, state, head.size_bytes);
     *(to->first ? &to->last->next : &to->first) = copy;
     to->last = copy;
