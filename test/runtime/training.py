@@ -84,7 +84,7 @@ def test_pass_counts_every_sample_once():
 def test_derived_pass_is_the_same_on_any_topology():
     """--test-iters counts global batches, and a loss that is a sum is over the net's own batch."""
     x, label, _ = samples(24)
-    minidb("db", [protos(np.float32(row), np.int32(n)) for row, n in zip(x, label)])
+    minidb("db", [protos(np.float32(row), np.int32(n)) for row, n in zip(x, label, strict=True)])
     reader = 'init db = CreateDB() db="db" db_type="minidb"\nx, label = TensorProtosDBInput(db) batch_size=6'
     summed = "entropy = LabelCrossEntropy(p, label)\nloss = SumElements(entropy)"
     for devices in (1, 3):
