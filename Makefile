@@ -25,6 +25,7 @@ C_FLAGS := -std=c11 -Wmissing-prototypes -fopenmp -fno-math-errno -fno-trapping-
 CXX_FLAGS := -std=c++17 $(COMMON) $(CXXFLAGS)
 LINK = $(CXX) $(SANITIZERS) -pthread -Wl,--as-needed $(LDFLAGS)
 
+# Sources are found by folder, so a new pass or kernel needs no line here. Rules for one purpose are in tools/make.
 sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*.cc)))
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(call sources,$(1))))
 

@@ -80,7 +80,8 @@ dpt_status dpt_npy_parse(dpt_bytes bytes, dpt_npy *out_array)
         return dpt_error("the file is cut short, in its header");
 
     *out_array = (dpt_npy){.data = bytes.data + start + header_bytes};
-    char *header = dpt_format("%.*s", (int)(uint16_t)header_bytes, (const char *)bytes.data + start);
+    char *header = dpt_format("%.*s", (int)(header_bytes < UINT16_MAX ? header_bytes : UINT16_MAX),
+                              (const char *)bytes.data + start);
     dpt_status status = parse_header(header, out_array);
     free(header);
     DPT_TRY(status);

@@ -1,7 +1,7 @@
 /* Assumes fused BatchNorm.
  * Guarantees, where it saves much memory, that the backward pass works out a BatchNorm's output again from its input,
- * which it keeps anyway, and does not keep both. That costs one pass over the value: under 1% of a ResNet-50 step, for
- * a sixth of its memory. An output with an addend is kept, since the addend would have to be. */
+ * which it keeps anyway, and does not keep both. That costs one more pass over the value.
+ * An output with an addend is kept, since the addend would have to be. */
 #include "compiler/placement.h"
 #include "passes/passes.h"
 

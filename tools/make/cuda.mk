@@ -12,6 +12,11 @@ CUDA_LIB_FOLDERS := $(call cuda_folders,lib lib64 targets/*/lib)
 CUDA_INCLUDES := $(addprefix -isystem ,$(CUDA_INCLUDE_FOLDERS))
 CUDA_MISSING := $(strip $(if $(realpath $(NVCC)),$(foreach header,cublas_v2.h cudnn.h nccl.h, \
 	$(if $(wildcard $(addsuffix /$(header),$(CUDA_INCLUDE_FOLDERS) /usr/include /usr/include/*-linux-gnu)),,$(header))),nvcc))
+# $(call cuda_too_old,HEADER,MACRO,LEAST): not empty if the header defines a smaller number.
+cuda_too_old = $(shell awk '$$2 == "$(2)" && $$3 + 0 < $(3) { print 1 }' /dev/null \
+	$(firstword $(wildcard $(addsuffix /$(1),$(CUDA_INCLUDE_FOLDERS) /usr/include /usr/include/*-linux-gnu))))
+CUDA_MISSING := $(strip $(CUDA_MISSING) $(if $(call cuda_too_old,cudnn_version.h,CUDNN_MAJOR,9),cuDNN 9) \
+	$(if $(call cuda_too_old,nccl.h,NCCL_VERSION_CODE,22200),NCCL 2.22))
 
 .PHONY: bundle cuda-double gpu-check
 ifneq ($(CUDA_MISSING)$(filter 0,$(CUDA)),)

@@ -27,9 +27,10 @@ static dpt_status find_end(trainer *t)
     t->end = options->iters >= 0 ? options->iters : t->plan->schedule->updates;
     int64_t samples;
     if (options->epochs >= 0) {
-        if (!t->epoch_samples || !t->samples_per_update ||
-            __builtin_mul_overflow(options->epochs, t->epoch_samples, &samples))
+        if (!t->epoch_samples || !t->samples_per_update)
             return dpt_error("this data has no epochs to count; give --iters or --epoch-size");
+        if (__builtin_mul_overflow(options->epochs, t->epoch_samples, &samples))
+            return dpt_usage_error("%" PRId64 " epochs are more than a run can count", options->epochs);
         t->end = samples / t->samples_per_update + (samples % t->samples_per_update > 0);
     }
     if (__builtin_mul_overflow(t->end, t->samples_per_update + 1, &samples))
