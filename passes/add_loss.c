@@ -15,6 +15,11 @@ static dpt_status require_shapes(const dpt_model *model)
             const dpt_value *value = op->inputs[i];
             if (value && value->state && !value->state->initial)
                 return dpt_error("'%s' has no initial value; give the init net with --init", value->name);
+            if (value && value->state && !dpt_shape_known(&value->shape))
+                return DPT_AT(dpt_error("the shape of '%s' is unknown, so it cannot be trained; fill it with a filler "
+                                        "that dpt has, and give its values with --weights",
+                                        value->name),
+                              "%s", value->state->initial->producer->origin);
             if (value && value->input && !dpt_shape_known(&value->shape))
                 return dpt_error(
                     "the shape of the input '%s' is unknown; give it as --input %s=32x3x224x224, batch first",
