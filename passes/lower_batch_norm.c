@@ -27,7 +27,14 @@ static dpt_status lower_forward(dpt_graph *graph, const dpt_op *op, dpt_op_list 
     dpt_value *stats = NULL, *moments = NULL;
     for (size_t i = 0; i < 3; i++) {
         dpt_value *end = op->outputs[running_slots[i][1]];
-        is_read |= end && end->last_reader;
+        const dpt_value *start = op->inputs[running_slots[i][0]];
+        is_read |= end && (end->last_reader || !end->state); /* or it is overwritten, so it cannot wait either */
+        for (size_t saved = 3; saved <= 4; saved++)
+            if (start && start->state && op->outputs[saved] && op->outputs[saved]->state == start->state)
+                return DPT_AT(
+                    dpt_error("it writes both a running and a saved statistic to '%s'; give each its own blob",
+                              start->name),
+                    "%s", op->origin);
         if (end && is_test)
             end->replacement = op->inputs[running_slots[i][0]];
     }
