@@ -101,7 +101,13 @@ deps:
 
 TESTS ?= test
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard test/runtime/*.c))
-$(BUILD)/test/%: $(BUILD)/obj/test/%.o $(call layers,testing report compiler runtime)
+TEST_PROGRAMS += $(BUILD)/test/runtime/kernels_layers_wide
+TEST_LAYERS := $(call layers,testing report compiler runtime)
+$(BUILD)/test/%_wide: $(BUILD)/obj/test/%.o $(BUILD)/obj/test/runtime/Inputs/wide_vectors.o $(TEST_LAYERS)
+	@mkdir -p $(@D)
+	@$(LINK) -o $@ $^ $(RUNTIME_LIBS) $(BASE_LIBS) $(LDLIBS)
+
+$(BUILD)/test/%: $(BUILD)/obj/test/%.o $(TEST_LAYERS)
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(RUNTIME_LIBS) $(BASE_LIBS) $(LDLIBS)
 

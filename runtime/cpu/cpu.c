@@ -109,13 +109,19 @@ static void add_conv(dpt_node *node, const dpt_conv *conv)
     }
 }
 
+static void add_float_gemm(dpt_node *node, const dpt_gemm *gemm)
+{
+    if (!dpt_cpu_of(node->device)->code || !dpt_cpu_add_thin_gemm(node, gemm))
+        dpt_cpu_add_gemm(node, gemm);
+}
+
 static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
     if (gemm->precision == DPT_IN_FLOAT) {
-        dpt_cpu_add_gemm(node, gemm);
+        add_float_gemm(node, gemm);
     } else if (!dpt_cpu_add_bf16_gemm(node, gemm) && !node->status) {
         dpt_gemm rounded = dpt_cpu_round_gemm(node, *gemm);
-        dpt_cpu_add_gemm(node, &rounded);
+        add_float_gemm(node, &rounded);
     }
 }
 

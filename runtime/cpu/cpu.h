@@ -40,7 +40,8 @@ void dpt_cpu_batch_norm_gradient(dpt_node *node);
 void dpt_cpu_batch_norm_again(dpt_node *node);
 void dpt_cpu_channel_moments(dpt_node *node);
 
-/* False, having added nothing, if the convolution does not suit it. */
+/* False, having added nothing, if the shapes do not suit them. */
+bool dpt_cpu_add_thin_gemm(dpt_node *node, const dpt_gemm *gemm);
 bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv);
 
 DPT_MUST_USE dpt_status dpt_dnnl_create(dpt_shard *shard);

@@ -1,36 +1,81 @@
-/* The inner loops of dpt's own convolution and pooling, compiled once for each vector width from vector_body.h. */
+/* The inner loops of dpt's own products, convolution and pooling, compiled once for each vector width from
+ * vector_body.h. */
 #ifndef DPT_RUNTIME_CPU_VECTOR_H
 #define DPT_RUNTIME_CPU_VECTOR_H
 
 #include "runtime/kernels/formulas.h"
 
-/* C [m, n] = A [m, k] B [k, n], where n is one vector or two. Nothing is packed or copied. A is read an element at a
- * time, so it may lie either way round. Strides are in floats. */
+static inline int64_t dpt_least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t dpt_parts(int64_t whole, int64_t part)
+{
+    return (whole + part - 1) / part;
+}
+
+/* The size of the fewest even parts of WHOLE that are at most MOST, rounded up to a multiple of UNIT. */
+static inline int64_t dpt_even_part(int64_t whole, int64_t most, int64_t unit)
+{
+    return dpt_parts(dpt_parts(whole, dpt_parts(whole, most)), unit) * unit;
+}
+
+/* A cache line; and how much of an operand that is read again and again stays in any second-level cache. */
+enum { DPT_LINE_FLOATS = 16, DPT_CACHED_FLOATS = 32 << 10 };
+
+/* At least that many floats: an odd number of cache lines, so that rows so far apart do not evict each other. */
+static inline int64_t dpt_odd_lines(int64_t floats)
+{
+    return (dpt_parts(floats, DPT_LINE_FLOATS) | 1) * DPT_LINE_FLOATS;
+}
+
+/* Part of a row-major matrix. All strides here are in floats. */
+typedef struct dpt_region {
+    const float *first;
+    int64_t rows, columns, row;
+} dpt_region;
+
+/* C [m, n] = A [m, k] B [k, n]. A is read an element at a time, so it may lie either way round. B and C are in panels
+ * of two vectors' width, and B's are each [k, width]. Where n ends within a vector, all of that vector is written. */
 typedef struct dpt_product {
     float *c;
     const float *a, *b;
     int64_t m, n, k;
-    int64_t c_row, a_row, a_step, b_step;
-    bool adds; /* to what C holds */
+    int64_t c_row, c_panel, a_stride, b_panel;
+    bool a_is_transposed;
+    bool adds;        /* to what C holds */
+    dpt_region ahead; /* is fetched into the cache meanwhile, at an even pace */
 } dpt_product;
 
-/* A square of one block of channels, which may hang over the edges of its image; what does is 0. */
+/* A square of one vector of channels, which may hang over the edges of its image; what does is 0. */
 typedef struct dpt_patch {
-    float *image; /* [height, width, lanes] */
-    int64_t height, width, top, left;
+    float *image; /* [height, width, block] */
+    int64_t height, width, block, top, left;
 } dpt_patch;
 
-/* Winograd's F(4x4, 3x3) has 36 points. Those of one vector lie STRIDE apart. A filter is nine floats for each lane,
- * LANE_STRIDE apart. */
+/* A vector for each of Winograd's points. */
+typedef struct dpt_points {
+    float *first;
+    int64_t stride;
+} dpt_points;
+
+enum { DPT_WINOGRAD_TILE = 4 };
+
+/* For one size of filter. A patch of the output or its gradient is a tile, and one of the input is what that reads.
+ * Each lane has a filter of its own, LANE_STRIDE after the last. */
+typedef struct dpt_winograd_code {
+    void (*input_to_points)(dpt_points points, const dpt_patch *patch);
+    void (*gradient_to_points)(dpt_points points, const dpt_patch *patch);
+    void (*output_from_points)(dpt_points points, const dpt_patch *patch, const float *bias, bool relu);
+    void (*filter_to_points)(dpt_points points, const float *filter, int64_t lane_stride, bool flipped);
+    void (*filter_from_points)(dpt_points points, float *filter, int64_t lane_stride);
+} dpt_winograd_code;
+
 typedef struct dpt_vector_code {
     int64_t lanes;
     void (*multiply)(const dpt_product *product);
-    void (*input_to_points)(float *points, int64_t stride, dpt_patch six_by_six);
-    void (*gradient_to_points)(float *points, int64_t stride, dpt_patch four_by_four);
-    void (*output_from_points)(const float *points, int64_t stride, dpt_patch four_by_four, const float *bias,
-                               bool relu);
-    void (*filter_to_points)(float *points, int64_t stride, const float *filter, int64_t lane_stride, bool flipped);
-    void (*filter_from_points)(const float *points, int64_t stride, float *filter, int64_t lane_stride);
+    const dpt_winograd_code *winograd_3x3, *winograd_5x5;
     /* As the formulas max_pool and max_pool_gradient, for one image of one block, of at least a vector. */
     void (*max_pool)(const dpt_args *args, int64_t image);
     void (*max_pool_gradient)(const dpt_args *args, int64_t image);

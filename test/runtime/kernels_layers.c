@@ -1,4 +1,5 @@
 // RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_layers
+// RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_layers_wide
 /* FC, convolutions, pooling, LRN and dropout, each way, against plain loops. */
 #include "test/support/naive.h"
 #include "test/support/rig.h"
@@ -77,6 +78,14 @@ static const naive_conv convolutions[] = {
     {{2, 16, 1, 2}, {16, 16, 3, 3}, .pad = {1, 1, 1, 1}},
     {{2, 16, 4, 4}, {16, 16, 3, 3}, .pad = {3, 3, 3, 3}},
     {{2, 24, 8, 8}, {20, 24, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{5, 21, 9, 12}, {35, 21, 3, 3}, .pad = {1, 1, 1, 1}},
+    {{7, 64, 8, 6}, {32, 32, 3, 3}, .groups = 2, .pad = {1, 1, 1, 1}},
+    /* The same of 5x5. */
+    {{13, 20, 12, 12}, {50, 20, 5, 5}},
+    {{3, 32, 11, 13}, {48, 32, 5, 5}, .pad = {2, 2, 2, 2}},
+    {{3, 16, 9, 10}, {17, 16, 5, 5}, .pad = {4, 0, 1, 4}},
+    {{4, 54, 7, 9}, {57, 18, 5, 5}, .groups = 3, .pad = {2, 2, 2, 2}},
+    {{3, 16, 6, 6}, {16, 16, 5, 5}, .pad = {5, 5, 5, 5}},
     /* The rest of a residual net. */
     {{2, 16, 9, 8}, {32, 16, 3, 3}, .stride = {2, 2}, .pad = {1, 1, 1, 1}},
     {{3, 64, 7, 5}, {32, 64, 1, 1}},
@@ -252,6 +261,9 @@ int main(int argc, char **argv)
     test_fc(DPT_SHAPE(13, 50, 4, 4), 131, false);
     test_fc(DPT_SHAPE(5, 32, 3, 3), 67, true);
     test_fc(DPT_SHAPE(1100, 19), 33, false);
+    /* Few rows and many weights. */
+    test_fc(DPT_SHAPE(17, 1031), 1027, false);
+    test_fc(DPT_SHAPE(44, 259), 4100, true);
     for (size_t i = 0; i < DPT_COUNT(convolutions); i++) {
         test_conv(completed(convolutions[i]), false);
         if (convolutions[i].stride[0] || i % 4 == 0)

@@ -1,0 +1,23 @@
+/* Vectors of LANES floats, for functions that on x86 are compiled for INSTRUCTIONS, if that is defined. */
+#ifndef DPT_RUNTIME_CPU_VECTOR_TYPES_H
+#define DPT_RUNTIME_CPU_VECTOR_TYPES_H
+
+#include "runtime/cpu/vector.h"
+
+#include <string.h>
+
+#if defined(__x86_64__) && defined(INSTRUCTIONS)
+#define TARGET __attribute__((target(INSTRUCTIONS)))
+/* Written in C, the steps of an unrolled loop are reordered by GCC, which then runs out of registers. */
+#define ADD_PRODUCT(sum, x, y) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y))
+#else
+#define TARGET
+#define ADD_PRODUCT(sum, x, y) ((sum) += (x) * (y))
+#endif
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define UNROLLED _Pragma("GCC unroll 8")
+
+typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+typedef int32_t mask __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+#endif
