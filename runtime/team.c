@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double SPIN_SECONDS = 1e-3;
+static const double SPIN_SECONDS = 0.01;
 
 typedef struct {
     dpt_team *team;

@@ -54,8 +54,13 @@ DPT_MAP(learning_rate)
 /* A GPU thread has one element; a CPU works through its span in tiles that stay in the first-level cache. */
 #ifdef __CUDACC__
 enum { DPT_UPDATE_TILE = 1 };
+#define DPT_UPDATE_PREFETCH(floats, first)
 #else
-enum { DPT_UPDATE_TILE = 256 };
+enum { DPT_UPDATE_TILE = 64, DPT_UPDATE_AHEAD = 512 };
+/* A CPU follows so many streams, each read in bursts, too slowly by itself. */
+#define DPT_UPDATE_PREFETCH(floats, first)                                                                             \
+    for (int64_t at = 0; (floats) && at < DPT_UPDATE_TILE; at += 16)                                                   \
+    __builtin_prefetch((floats) + (first) + DPT_UPDATE_AHEAD + at)
 #endif
 
 /* Applies the rule to [begin, end), given G, the gradients from `begin` on. RATE includes lr_mult. */
@@ -120,11 +125,16 @@ DPT_MAP(update)
     for (int64_t last = end; begin < last; begin = end) {
         float g[DPT_UPDATE_TILE];
         end = begin + DPT_UPDATE_TILE < last ? begin + DPT_UPDATE_TILE : last;
+        for (int operand = 0; operand < 4; operand++) {
+            DPT_UPDATE_PREFETCH(DPT_FLOATS_AT(operand), begin);
+        }
         DPT_EACH (i)
             g[i - begin] = a->p[3] ? DPT_FLOATS_AT(3)[i] : 0;
-        for (int64_t part = 1; part < a->update.parts; part++)
+        for (int64_t part = 1; part < a->update.parts; part++) {
+            DPT_UPDATE_PREFETCH(DPT_FLOATS_AT(3), part * a->update.part_stride + begin);
             DPT_EACH (i)
                 g[i - begin] += DPT_FLOATS_AT(3)[part * a->update.part_stride + i];
+        }
         DPT_EACH (i) {
             float w = DPT_FLOATS_AT(0)[i];
             g[i - begin] = factor * g[i - begin] + decay * (a->update.l1 ? (float)(w > 0) - (float)(w < 0) : w);
