@@ -12,7 +12,7 @@ dpt_options dpt_options_default(void)
                          .gamma = NAN,
                          .power = NAN,
                          .clip_gradients = NAN,
-                         .bucket_size_mb = 25,
+                         .bucket_size_mb = -1,
                          .dtype = "float",
                          .emit = "plan"};
 }

@@ -4,18 +4,25 @@
  * the sums wait at the end. A reduce that the batch itself needs stays where it is. */
 #include "passes/passes.h"
 
+#include <math.h>
+
 typedef struct {
     dpt_graph *graph;
     dpt_value_list partials, wholes;
     size_t size_bytes;
 } bucket;
 
+static size_t bytes_of(const dpt_op *reduce)
+{
+    const dpt_value *partial = reduce->inputs[0];
+    return dpt_shape_known(&partial->shape) ? dpt_size_bytes(partial->type, &partial->shape) : 0;
+}
+
 static void add(bucket *b, const dpt_op *reduce)
 {
-    dpt_value *partial = reduce->inputs[0];
-    DPT_PUSH(b->graph->arena, b->partials, partial);
+    DPT_PUSH(b->graph->arena, b->partials, reduce->inputs[0]);
     DPT_PUSH(b->graph->arena, b->wholes, reduce->outputs[0]);
-    b->size_bytes += dpt_shape_known(&partial->shape) ? dpt_size_bytes(partial->type, &partial->shape) : 0;
+    b->size_bytes += bytes_of(reduce);
 }
 
 /* Appends one Allreduce for all that B holds, if anything. */
@@ -65,6 +72,33 @@ static void flush_gradients(bucket *b, int *count)
     flush(b, DPT_UPDATE, dpt_arena_format(b->graph->arena, "bucket %d", (*count)++));
 }
 
+/* When a bucket of gradients is full. */
+typedef struct {
+    double most_bytes;
+    double fewest_bytes; /* from this size on, it is full once it holds as much as is still to come */
+    double bytes_to_come;
+} policy;
+
+/* The last bucket has nothing to hide behind, so by default those that cross a network shrink by halves towards it. */
+static policy choose_policy(const dpt_model *model, const dpt_op_list *ops, const bool *early)
+{
+    enum { DEFAULT_BYTES = 25000000, WORTH_A_CALL_BYTES = 32000, SMALLEST_SHARE = 32 };
+    const dpt_options *options = &model->options;
+    policy p = {options->bucket_size_mb < 0 ? DEFAULT_BYTES : options->bucket_size_mb * 1e6, INFINITY};
+    DPT_FOR (op, *ops)
+        if (!early[op_at] && dpt_op_is(op, DPT_OP_ALLREDUCE) && op->inputs[0]->producer->role == DPT_GRADIENT)
+            p.bytes_to_come += (double)bytes_of(op);
+    if (options->bucket_size_mb < 0 && options->shards > 1 && !options->no_overlap)
+        p.fewest_bytes = fmax(WORTH_A_CALL_BYTES, p.bytes_to_come / SMALLEST_SHARE);
+    return p;
+}
+
+static bool is_full(const bucket *b, const policy *p)
+{
+    double bytes = (double)b->size_bytes;
+    return bytes >= p->most_bytes || (bytes >= p->fewest_bytes && bytes >= p->bytes_to_come && p->bytes_to_come > 0);
+}
+
 dpt_status dpt_pass_bucket(dpt_model *model)
 {
     dpt_graph *step = model->step;
@@ -74,7 +108,7 @@ dpt_status dpt_pass_bucket(dpt_model *model)
     dpt_op_list ops = dpt_graph_take_ops(step), gradients = {0}, riders = {0}, late = {0};
     bucket waiting = {step}, urgent = {step};
     int count = 0;
-    double limit_bytes = model->options.bucket_size_mb * 1e6;
+    policy filling = choose_policy(model, &ops, early);
     DPT_FOR (op, ops) {
         bool is_reduce = dpt_op_is(op, DPT_OP_ALLREDUCE), follows_late = reads_late_value(op, is_late);
         if (early[op_at] && is_reduce) { /* neighbours of one writer, such as BatchNorm's two sums, go together */
@@ -99,11 +133,12 @@ dpt_status dpt_pass_bucket(dpt_model *model)
             continue;
         }
         add(&waiting, op);
-        if ((double)waiting.size_bytes >= limit_bytes)
+        filling.bytes_to_come -= (double)bytes_of(op);
+        if (is_full(&waiting, &filling))
             flush_gradients(&waiting, &count);
     }
     DPT_FOR (op, gradients) {
-        if ((double)waiting.size_bytes >= limit_bytes && waiting.partials.count)
+        if (is_full(&waiting, &filling) && waiting.partials.count)
             flush_gradients(&waiting, &count);
         add(&waiting, op);
     }

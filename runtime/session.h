@@ -81,5 +81,7 @@ bool dpt_session_is_scattered(const dpt_session *session);
 DPT_MUST_USE dpt_status dpt_session_gather_state(dpt_session *session);
 /* A copy of every state in ARENA, by index; NULL for a handle. Fails if a weight is not finite. */
 DPT_MUST_USE dpt_status dpt_session_copy_states(dpt_session *session, dpt_arena *arena, const void ***out_states);
+/* Fails likewise, and holds only one state at a time. */
+DPT_MUST_USE dpt_status dpt_session_check_states(dpt_session *session);
 
 #endif

@@ -157,12 +157,21 @@ static void convolve_group(const winograd *w, int64_t group)
         transform_filters(w, group);
 }
 
-static dpt_status run(void *state, dpt_device *device)
+static void convolve(const winograd *w)
 {
-    const winograd *w = state;
-#pragma omp parallel if (dpt_cpu_of(device)->threads > 1)
     for (int64_t group = 0; group < w->conv.groups; group++)
         convolve_group(w, group);
+}
+
+/* Even a team of one thread makes a system call at each of its many barriers. */
+static dpt_status run(void *state, dpt_device *device)
+{
+    if (dpt_cpu_of(device)->threads == 1) {
+        convolve(state);
+    } else {
+#pragma omp parallel
+        convolve(state);
+    }
     return DPT_OK;
 }
 

@@ -61,12 +61,12 @@ def step_seconds(bench: Bench, plan: Plan, namespaces: list[str]) -> float:
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--megabits", type=int, default=100, help="a second, each way (default 100)")
-    parser.add_argument("--bucket-size", type=float, default=0.1, metavar="MB", help="default 0.1")
+    parser.add_argument("--bucket-size", type=float, metavar="MB", help="default: dpt-compile's")
     parser.add_argument("--batch", type=int, default=256, help="over both shards (default 256)")
 
 
 def main(bench: Bench, args: argparse.Namespace) -> None:
-    flags = "--shards", 2, "--bucket-size", args.bucket_size
+    flags = "--shards", 2, *(() if args.bucket_size is None else ("--bucket-size", args.bucket_size))
     overlapped = bench.compile("resnet20", *flags, batch=args.batch)
     serial = bench.compile("resnet20", *flags, "--no-overlap", batch=args.batch)
     rounds = []
@@ -77,7 +77,7 @@ def main(bench: Bench, args: argparse.Namespace) -> None:
                 slow = step_seconds(bench, serial, namespaces), step_seconds(bench, overlapped, namespaces)
             rounds.append({"free": free, "serial": slow[0], "overlapped": slow[1]})
     ms = {name: 1000 * seconds for name, seconds in medians(rounds).items()}
-    print(f"resnet20, batch {args.batch}, two shards, buckets of {args.bucket_size} MB")
+    print(f"resnet20, batch {args.batch}, two shards")
     print(f"  no limit, --no-overlap: {ms['free']:.1f} ms a step")
     print(f"  {args.megabits} Mbit/s, --no-overlap: {ms['serial']:.1f} ms")
     print(f"  {args.megabits} Mbit/s, overlapped: {ms['overlapped']:.1f} ms")

@@ -87,5 +87,10 @@ class Bench:
         return plan.batch / self.logged_seconds(plan)
 
 
+def median_ratio(rounds: list[dict[str, float]], name: str, base: str) -> float:
+    """A machine's speed drifts less within a round than between rounds."""
+    return statistics.median(figures[name] / figures[base] for figures in rounds)
+
+
 def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
     return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from runs import Bench, medians
+from runs import Bench, median_ratio, medians
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +18,12 @@ def main(bench: Bench, args: argparse.Namespace) -> None:
         "two devices": bench.compile("resnet20", "--devices", 2, batch=2 * rows),
         "two shards": bench.compile("resnet20", "--shards", 2, batch=2 * rows),
     }
-    rates = medians(
-        [
-            {name: bench.samples_per_second(plan, "--synthetic") for name, plan in plans.items()}
-            for _ in range(bench.rounds)
-        ]
-    )
-    alone = rates.pop("one device")
-    print(f"resnet20, {rows} samples a device\none device: {alone:.1f} samples/s")
+    rounds = [
+        {name: bench.samples_per_second(plan, "--synthetic") for name, plan in plans.items()}
+        for _ in range(bench.rounds)
+    ]
+    rates = medians(rounds)
+    print(f"resnet20, {rows} samples a device\none device: {rates.pop('one device'):.1f} samples/s")
     for name, rate in rates.items():
-        print(f"{name}: {rate:.1f} samples/s, {rate / (2 * alone):.0%} of twice one device")
+        share = median_ratio(rounds, name, "one device") / 2
+        print(f"{name}: {rate:.1f} samples/s, {share:.0%} of twice one device")

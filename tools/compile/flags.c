@@ -166,7 +166,7 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
         {.help = "Speed"},
         {"--dtype", "float|bf16|float16", "what convolutions and FC layers multiply in; weights stay float",
          .text = &o->dtype},
-        {"--bucket-size", "MB", "reduce gradients once this much is ready (default 25)", .number = &o->bucket_size_mb},
+        {"--bucket-size", "MB", "reduce gradients once this much is ready (default 25; between shards, less towards the end)", .number = &o->bucket_size_mb},
         {"--no-overlap", NULL, "reduce only after the backward pass", .on = &o->no_overlap},
         {"--shard-optimizer", NULL, "each shard or GPU updates a slice of the weights", .on = &o->shard_optimizer},
         {"-O0", NULL, "no optional passes", .on = &o->no_optimize},

@@ -92,10 +92,12 @@ static dpt_status check_tests(const trainer *t)
 
 static dpt_status write_weights(dpt_run *run)
 {
+    if (!run->options->save)
+        return dpt_session_check_states(run->session);
     dpt_arena arena = {0};
     const void **states;
     dpt_status status = dpt_session_copy_states(run->session, &arena, &states);
-    if (!status && run->options->save)
+    if (!status)
         status = dpt_weights_save(run->options->save, run->plan->message, states);
     dpt_arena_free(&arena);
     return status;
