@@ -36,7 +36,7 @@ typedef struct dpt_options {
 
     bool sync_bn, no_overlap, shard_optimizer, no_optimize;
     double bucket_size_mb; /* negative if not given */
-    const char *dtype; /* float, bf16 or float16 */
+    const char *dtype;     /* float, bf16 or float16 */
     const char *emit;
     const char *stop_after;
 } dpt_options;

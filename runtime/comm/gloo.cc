@@ -14,10 +14,12 @@
 #include <gloo/transport/ibverbs/device.h>
 #endif
 
+#include <sched.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <map>
+#include <mutex>
 #include <set>
 
 namespace
@@ -26,6 +28,16 @@ namespace transport = gloo::transport;
 namespace tcp = transport::tcp;
 
 constexpr std::chrono::hours no_limit{24 * 365};
+
+// On a slow link, Gloo's event thread would take the core from a device for every packet. As a batch thread it waits
+// its turn, and reads many at once; a device that is waiting for it gives way. If this is refused, that is all it
+// costs.
+void stop_preempting()
+{
+    sched_param none{};
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &none);
+}
 
 // A timer that Gloo's event thread watches beside its sockets, to mend two of its habits.
 // It only tries a connection's lock, and comes straight back: if it has just preempted the holder, it spins until the
@@ -57,6 +69,7 @@ class pacer : public tcp::Handler
 
     void handleEvents(int) override
     {
+        std::call_once(first_event, stop_preempting);
         uint64_t expirations = 0;
         if (!hurried && read(timer, &expirations, sizeof expirations) > 0)
             armed = false;
@@ -74,6 +87,7 @@ class pacer : public tcp::Handler
         timerfd_settime(timer, 0, &when, nullptr);
     }
 
+    std::once_flag first_event;
     std::timed_mutex held;
     std::atomic<bool> armed{false}, hurried{false};
 };
