@@ -60,7 +60,12 @@ typedef struct dpt_points {
     int64_t stride;
 } dpt_points;
 
-enum { DPT_WINOGRAD_TILE = 4 };
+enum { DPT_WINOGRAD_TILE = 4, DPT_MOST_SCATTERED_TILES = 9 };
+
+/* The tiles of one image, and the distance from the points of each to those of the next. */
+typedef struct dpt_tiling {
+    int64_t down, across, step;
+} dpt_tiling;
 
 /* For one size of filter. A patch of the output or its gradient is a tile, and one of the input is what that reads.
  * Each lane has a filter of its own, LANE_STRIDE after the last. */
@@ -68,6 +73,8 @@ typedef struct dpt_winograd_code {
     void (*input_to_points)(dpt_points points, const dpt_patch *patch);
     void (*gradient_to_points)(dpt_points points, const dpt_patch *patch);
     void (*output_from_points)(dpt_points points, const dpt_patch *patch, const float *bias, bool relu);
+    /* The transpose of input_to_points, for all the tiles of an image: at most DPT_MOST_SCATTERED_TILES. */
+    void (*image_from_points)(dpt_points points, dpt_tiling tiles, const dpt_patch *first);
     void (*filter_to_points)(dpt_points points, const float *filter, int64_t lane_stride, bool flipped);
     void (*filter_from_points)(dpt_points points, float *filter, int64_t lane_stride);
 } dpt_winograd_code;

@@ -7,7 +7,45 @@
 
 enum { TILE = DPT_WINOGRAD_TILE, MAX_SIDE = 8, MAX_FILTER = MAX_SIDE - TILE + 1 };
 
-typedef enum { B_TRANSPOSED, A_TRANSPOSED, A, G, G_TRANSPOSED } matrix;
+/* Each of these leads to the points, and its transpose back from them. */
+typedef enum { A, B_TRANSPOSED, G } matrix;
+
+/* How many columns M has. */
+INLINE int size_of(matrix m, int side)
+{
+    return m == A ? TILE : m == G ? side - TILE + 1 : side;
+}
+
+/* The rows are for the point 0, for each positive point, and for infinity. That of a negative point is the positive
+ * one's, with the odd columns negated. A has a point's powers, and G the same over the product of its distances from
+ * the others. */
+INLINE float entry(matrix m, int side, int row, int column)
+{
+    static const float powers[][MAX_FILTER] = {{1}, {1, 1, 1, 1, 1}, {1, 2, 4, 8, 16}, {1, .5F, .25F, .125F, .0625F}};
+    static const float shares[][4] = {{1.0F / 4, -1.0F / 6, 1.0F / 24}, {1, -2.0F / 9, 1.0F / 90, 32.0F / 45}};
+    static const float b_transposed[][5][MAX_SIDE] = {
+        {{4, 0, -5, 0, 1}, {0, -4, -4, 1, 1}, {0, -2, -1, 2, 1}, {0, 4, 0, -5, 0, 1}},
+        {{1, 0, -5.25F, 0, 5.25F, 0, -1},
+         {0, 1, 1, -4.25F, -4.25F, 1, 1},
+         {0, .5F, .25F, -2.5F, -1.25F, 2, 1},
+         {0, 2, 4, -2.5F, -5, .5F, 1},
+         {0, -1, 0, 5.25F, 0, -5.25F, 0, 1}},
+    };
+    if (m == B_TRANSPOSED)
+        return b_transposed[side == 8][row][column];
+    if (row == side / 2)
+        return column == size_of(m, side) - 1 ? 1 : 0;
+    return powers[row][column] * (m == G ? shares[side == 8][row] : 1);
+}
+
+/* The loops are unrolled, so that entries of 0 and 1 cost nothing; and neither does adding to -0. */
+#define NO_TERMS (-(vector){0})
+
+INLINE void add_term(vector *sum, float factor, const vector *x)
+{
+    if (factor != 0)
+        *sum += factor * *x;
+}
 
 /* Vectors that lie STEP floats apart. */
 typedef struct {
@@ -15,109 +53,50 @@ typedef struct {
     int64_t step;
 } strip;
 
-#define X(i) (*(const vector *)(x.first + (i)*x.step))
-#define Y(i) (*(vector *)(y.first + (i)*y.step))
-
-/* A has the powers of each point in its row. G has the same, divided by the product of the point's distances from the
- * others. PAIR 0 is the point 0, and the rest are a point and its negative. */
-INLINE float entry(matrix m, int side, int pair, int power)
+INLINE vector *item(strip s, int index)
 {
-    static const float powers[][MAX_FILTER] = {{1}, {1, 1, 1, 1, 1}, {1, 2, 4, 8, 16}, {1, .5F, .25F, .125F, .0625F}};
-    static const float shares[][4] = {{1.0F / 4, -1.0F / 6, 1.0F / 24}, {1, -2.0F / 9, 1.0F / 90, 32.0F / 45}};
-    return powers[pair][power] * (m == G || m == G_TRANSPOSED ? shares[side == 8][pair] : 1);
+    return (vector *)(s.first + index * s.step);
 }
 
-/* A or G: the values at the points of a polynomial with COUNT terms. */
-INLINE void evaluate(matrix m, int side, int count, strip y, strip x)
+INLINE void to_points(matrix m, int side, strip y, strip x)
 {
-    vector terms[MAX_FILTER];
+    int size = size_of(m, side);
+    vector values[MAX_SIDE];
     UNROLLED
-    for (int i = 0; i < count; i++)
-        terms[i] = X(i);
-    Y(0) = terms[0] * entry(m, side, 0, 0);
+    for (int i = 0; i < size; i++)
+        values[i] = *item(x, i);
     UNROLLED
-    for (int pair = 1; pair < side / 2; pair++) {
-        vector halves[2] = {terms[0] * entry(m, side, pair, 0), terms[1] * entry(m, side, pair, 1)};
+    for (int row = 0; row <= side / 2; row++) {
+        vector halves[2] = {NO_TERMS, NO_TERMS};
         UNROLLED
-        for (int i = 2; i < count; i++)
-            halves[i % 2] += terms[i] * entry(m, side, pair, i);
-        Y(2 * pair - 1) = halves[0] + halves[1];
-        Y(2 * pair) = halves[0] - halves[1];
+        for (int i = size - 1; i >= 0; i--)
+            add_term(&halves[i % 2], entry(m, side, row, i), &values[i]);
+        *item(y, row ? 2 * row - 1 : 0) = halves[0] + halves[1];
+        if (row > 0 && row < side / 2)
+            *item(y, 2 * row) = halves[0] - halves[1];
     }
-    Y(side - 1) = terms[count - 1];
 }
 
-/* The transpose of either. */
-INLINE void collect(matrix m, int side, int count, strip y, strip x)
+INLINE void from_points(matrix m, int side, strip y, strip x)
 {
-    vector halves[MAX_SIDE / 2][2], first = X(0), last = X(side - 1);
+    int size = size_of(m, side);
+    vector halves[MAX_SIDE / 2 + 1][2];
     UNROLLED
-    for (int pair = 1; pair < side / 2; pair++) {
-        halves[pair][0] = X(2 * pair - 1) + X(2 * pair);
-        halves[pair][1] = X(2 * pair - 1) - X(2 * pair);
+    for (int row = 0; row <= side / 2; row++) {
+        halves[row][0] = halves[row][1] = *item(x, row ? 2 * row - 1 : 0);
+        if (row > 0 && row < side / 2) {
+            halves[row][0] += *item(x, 2 * row);
+            halves[row][1] -= *item(x, 2 * row);
+        }
     }
     UNROLLED
-    for (int i = 0; i < count; i++) {
-        vector sum = halves[1][i % 2] * entry(m, side, 1, i);
+    for (int i = 0; i < size; i++) {
+        vector sum = NO_TERMS;
         UNROLLED
-        for (int pair = 2; pair < side / 2; pair++)
-            sum += halves[pair][i % 2] * entry(m, side, pair, i);
-        if (i == 0)
-            sum += first * entry(m, side, 0, 0);
-        if (i == count - 1)
-            sum += last;
-        Y(i) = sum;
+        for (int row = 0; row <= side / 2; row++)
+            add_term(&sum, entry(m, side, row, i), &halves[row][i % 2]);
+        *item(y, i) = sum;
     }
-}
-
-/* B' */
-INLINE void spread(int side, strip y, strip x)
-{
-    vector d[MAX_SIDE], even[MAX_SIDE / 2], odd[MAX_SIDE / 2];
-    UNROLLED
-    for (int i = 0; i < side; i++)
-        d[i] = X(i);
-    if (side == 6) {
-        Y(0) = 4 * d[0] - 5 * d[2] + d[4];
-        even[1] = d[4] - 4 * d[2];
-        odd[1] = d[3] - 4 * d[1];
-        even[2] = d[4] - d[2];
-        odd[2] = 2 * (d[3] - d[1]);
-        Y(5) = 4 * d[1] - 5 * d[3] + d[5];
-    } else {
-        Y(0) = d[0] - d[6] + 5.25F * (d[4] - d[2]);
-        even[1] = d[2] + d[6] - 4.25F * d[4];
-        odd[1] = d[1] + d[5] - 4.25F * d[3];
-        even[2] = d[6] + 0.25F * d[2] - 1.25F * d[4];
-        odd[2] = 0.5F * d[1] - 2.5F * d[3] + 2 * d[5];
-        even[3] = d[6] + 4 * d[2] - 5 * d[4];
-        odd[3] = 2 * d[1] - 2.5F * d[3] + 0.5F * d[5];
-        Y(7) = d[7] - d[1] + 5.25F * (d[3] - d[5]);
-    }
-    UNROLLED
-    for (int pair = 1; pair < side / 2; pair++) {
-        Y(2 * pair - 1) = even[pair] + odd[pair];
-        Y(2 * pair) = even[pair] - odd[pair];
-    }
-}
-
-#undef X
-#undef Y
-
-/* How many values lie on the side of M that is not the points'. */
-INLINE int size_of(matrix m, int side)
-{
-    return m == B_TRANSPOSED ? side : m == A || m == A_TRANSPOSED ? TILE : side - TILE + 1;
-}
-
-INLINE void apply(matrix m, int side, strip y, strip x)
-{
-    if (m == B_TRANSPOSED)
-        spread(side, y, x);
-    else if (m == A || m == G)
-        evaluate(m, side, size_of(m, side), y, x);
-    else
-        collect(m, side, size_of(m, side), y, x);
 }
 
 /* Vectors with a step from row to row and from column to column. */
@@ -131,23 +110,32 @@ INLINE square packed(vector *vectors, int size)
     return (square){(float *)vectors, size * LANES, LANES};
 }
 
-INLINE square at_points(dpt_points points, int side)
+/* POINTS = M X M' */
+INLINE void square_to_points(matrix m, int side, dpt_points points, square x)
 {
-    return (square){points.first, side * points.stride, points.stride};
+    int size = size_of(m, side);
+    vector half[MAX_SIDE][MAX_SIDE];
+    UNROLLED
+    for (int j = 0; j < size; j++)
+        to_points(m, side, (strip){(float *)&half[0][j], MAX_SIDE * LANES}, (strip){x.first + j * x.column, x.row});
+    UNROLLED
+    for (int i = 0; i < side; i++)
+        to_points(m, side, (strip){points.first + i * side * points.stride, points.stride},
+                  (strip){(float *)half[i], LANES});
 }
 
-/* Y = M X M' */
-INLINE void transform(matrix m, int side, square y, square x)
+/* Y = M' POINTS M, row after row */
+INLINE void square_from_points(matrix m, int side, vector *y, dpt_points points)
 {
-    bool collects = m == A_TRANSPOSED || m == G_TRANSPOSED;
-    int in = collects ? side : size_of(m, side), out = collects ? size_of(m, side) : side;
-    vector half[MAX_SIDE * MAX_SIDE];
+    int size = size_of(m, side);
+    vector half[MAX_SIDE][MAX_SIDE];
     UNROLLED
-    for (int j = 0; j < in; j++)
-        apply(m, side, (strip){(float *)(half + j), side * LANES}, (strip){x.first + j * x.column, x.row});
+    for (int j = 0; j < side; j++)
+        from_points(m, side, (strip){(float *)&half[0][j], MAX_SIDE * LANES},
+                    (strip){points.first + j * points.stride, side * points.stride});
     UNROLLED
-    for (int i = 0; i < out; i++)
-        apply(m, side, (strip){y.first + i * y.row, y.column}, (strip){(float *)(half + i * side), LANES});
+    for (int i = 0; i < size; i++)
+        from_points(m, side, (strip){(float *)(y + i * size), LANES}, (strip){(float *)half[i], LANES});
 }
 
 INLINE vector *pixel(const dpt_patch *p, int i, int j)
@@ -169,13 +157,13 @@ INLINE void patch_to_points(matrix m, int side, dpt_points points, dpt_patch p)
                 copy[i * size + j] = pixel(&p, i, j) ? *pixel(&p, i, j) : (vector){0};
         }
     }
-    transform(m, side, at_points(points, side), patch);
+    square_to_points(m, side, points, patch);
 }
 
 INLINE void patch_from_points(int side, dpt_points points, dpt_patch p, const float *bias, bool relu)
 {
     vector y[TILE * TILE], offset = bias ? *(const vector *)bias : (vector){0};
-    transform(A_TRANSPOSED, side, packed(y, TILE), at_points(points, side));
+    square_from_points(A, side, y, points);
     for (int i = 0; i < TILE; i++) {
         UNROLLED
         for (int j = 0; j < TILE; j++) {
@@ -184,6 +172,27 @@ INLINE void patch_from_points(int side, dpt_points points, dpt_patch p, const fl
                 *place = relu ? (vector)((mask)value & ~(value < 0)) : value;
         }
     }
+}
+
+/* The patches overlap, so they are summed apart from the image, whose vectors may overlap too. */
+INLINE void image_from_points(int side, dpt_points points, dpt_tiling tiles, dpt_patch p)
+{
+    vector sums[DPT_MOST_SCATTERED_TILES * MAX_SIDE * MAX_SIDE], patch[MAX_SIDE * MAX_SIDE];
+    int64_t width = (tiles.across - 1) * TILE + side, height = (tiles.down - 1) * TILE + side;
+    memset(sums, 0, (size_t)(height * width) * sizeof *sums);
+    for (int64_t top = 0; top < tiles.down * TILE; top += TILE) {
+        for (int64_t left = 0; left < tiles.across * TILE; left += TILE, points.first += tiles.step) {
+            square_from_points(B_TRANSPOSED, side, patch, points);
+            for (int i = 0; i < side; i++) {
+                UNROLLED
+                for (int j = 0; j < side; j++)
+                    sums[(top + i) * width + left + j] += patch[i * side + j];
+            }
+        }
+    }
+    for (int64_t i = 0; i < p.height; i++)
+        for (int64_t j = 0; j < p.width; j++)
+            *(vector *)(p.image + (i * p.width + j) * p.block) = sums[(i - p.top) * width + j - p.left];
 }
 
 INLINE void weights_to_points(int side, dpt_points points, const float *filter, int64_t lane_stride, bool flipped)
@@ -197,14 +206,14 @@ INLINE void weights_to_points(int side, dpt_points points, const float *filter, 
             weights[lane] = filter[lane * lane_stride + i];
         g[flipped ? count - 1 - i : i] = weights;
     }
-    transform(G, side, at_points(points, side), packed(g, size));
+    square_to_points(G, side, points, packed(g, size));
 }
 
 INLINE void weights_from_points(int side, dpt_points points, float *filter, int64_t lane_stride)
 {
     int size = size_of(G, side), count = size * size;
     vector g[MAX_FILTER * MAX_FILTER];
-    transform(G_TRANSPOSED, side, packed(g, size), at_points(points, side));
+    square_from_points(G, side, g, points);
     for (int lane = 0; lane < LANES; lane++)
         for (int i = 0; i < count; i++)
             filter[lane * lane_stride + i] = g[i][lane];
@@ -225,6 +234,10 @@ INLINE void weights_from_points(int side, dpt_points points, float *filter, int6
     {                                                                                                                  \
         patch_from_points(side, points, *patch, bias, relu);                                                           \
     }                                                                                                                  \
+    TARGET static void image_from_points_##side(dpt_points points, dpt_tiling tiles, const dpt_patch *first)           \
+    {                                                                                                                  \
+        image_from_points(side, points, tiles, *first);                                                                \
+    }                                                                                                                  \
     TARGET static void filter_to_points_##side(dpt_points points, const float *filter, int64_t lane_stride,            \
                                                bool flipped)                                                           \
     {                                                                                                                  \
@@ -234,9 +247,9 @@ INLINE void weights_from_points(int side, dpt_points points, float *filter, int6
     {                                                                                                                  \
         weights_from_points(side, points, filter, lane_stride);                                                        \
     }                                                                                                                  \
-    static const dpt_winograd_code winograd_##side = {input_to_points_##side, gradient_to_points_##side,               \
-                                                      output_from_points_##side, filter_to_points_##side,              \
-                                                      filter_from_points_##side};
+    static const dpt_winograd_code winograd_##side = {input_to_points_##side,    gradient_to_points_##side,            \
+                                                      output_from_points_##side, image_from_points_##side,             \
+                                                      filter_to_points_##side,   filter_from_points_##side};
 
 WINOGRAD_CODE(6)
 WINOGRAD_CODE(8)

@@ -14,12 +14,15 @@ typedef struct {
     int64_t top, left; /* the padding */
 } images;
 
-/* The gradient of X is the same convolution from dY, with each filter flipped and the channels' roles swapped. */
+/* The gradient of X is the same convolution from dY, with each filter flipped and the channels' roles swapped. Where
+ * dY has far fewer tiles, as a small image without padding does, it `scatters` instead: each tile of dY adds to its
+ * patch of X, by the forward pass's transforms in reverse. */
 typedef struct {
     const dpt_vector_code *code;
     const dpt_winograd_code *transforms;
     dpt_conv conv;
     images in, out;
+    bool scatters;
     int64_t points, across, each, tiles, chunk, panels_at_once;
     /* By point: `in_points` is [chunk, in channels], and the other two are in panels of out channels, each [chunk,
      * panel] or [in channels, panel]. */
@@ -49,9 +52,9 @@ static float *in_panels(const winograd *w, const dpt_tensor *points, int64_t row
 /* Panels may overlap, so an in channel stays with one thread. None waits here: the next transform of tiles does. */
 static void transform_filters(const winograd *w, int64_t group)
 {
-    bool flipped = w->conv.pass == DPT_CONV_X;
+    bool is_of_x = w->conv.pass == DPT_CONV_X;
     int64_t size = w->conv.w_shape.dims[2] * w->conv.w_shape.dims[3];
-    int64_t in_step = size * (flipped ? w->out.channels : 1), out_step = size * (flipped ? 1 : w->in.channels);
+    int64_t in_step = size * (is_of_x ? w->out.channels : 1), out_step = size * (is_of_x ? 1 : w->in.channels);
     float *filters = (float *)dpt_data(w->conv.w) + group * w->in.channels * w->out.channels * size;
     for (int64_t panel = 0; panel < w->out.channels; panel += panel_width(w)) {
 #pragma omp for schedule(static) nowait
@@ -62,7 +65,7 @@ static void transform_filters(const winograd *w, int64_t group)
                 if (w->conv.pass == DPT_CONV_W_AND_BIAS)
                     w->transforms->filter_from_points(points, filter, out_step);
                 else
-                    w->transforms->filter_to_points(points, filter, out_step, flipped);
+                    w->transforms->filter_to_points(points, filter, out_step, is_of_x && !w->scatters);
             }
         }
     }
@@ -88,11 +91,16 @@ static void prefetch_tile(const dpt_patch *patch, int64_t offset)
             __builtin_prefetch(patch->image + offset + (i * patch->width + j) * patch->block, 0, 2);
 }
 
+/* From the start of a sample to a vector of its channels. */
+static int64_t offset_of(const winograd *w, const images *side, int64_t channel)
+{
+    return side->tensor->block == w->code->lanes ? channel * side->height * side->width : channel;
+}
+
 static void transform_tiles(const winograd *w, const images *side, int64_t group, int64_t first, int64_t count)
 {
     enum { TILES_AHEAD = 4 }; /* beyond the next row of them, which a patch reaches into */
     const float *bias = w->conv.pass == DPT_CONV_Y ? dpt_data(w->conv.bias) : NULL;
-    int64_t lanes = w->code->lanes, channel_step = side->tensor->block == lanes ? side->height * side->width : 1;
 #pragma omp for schedule(static)
     for (int64_t t = 0; t < count; t++) {
         dpt_patch patch = patch_of(w, side, first + t);
@@ -100,13 +108,13 @@ static void transform_tiles(const winograd *w, const images *side, int64_t group
         float *sample = patch.image;
         patch.top -= side->top;
         patch.left -= side->left;
-        for (int64_t place = 0; place < side->channels; place += lanes) {
+        for (int64_t place = 0; place < side->channels; place += w->code->lanes) {
             int64_t c = channel_at(w, side, place), channel = group * side->channels + c;
-            patch.image = sample + channel * channel_step;
-            prefetch_tile(&later, channel * channel_step);
+            patch.image = sample + offset_of(w, side, channel);
+            prefetch_tile(&later, offset_of(w, side, channel));
             if (side == &w->in) {
                 dpt_points points = {(float *)dpt_data(w->in_points) + t * w->in_row + c, w->in_stride};
-                w->transforms->input_to_points(points, &patch);
+                (w->scatters ? w->transforms->gradient_to_points : w->transforms->input_to_points)(points, &patch);
                 continue;
             }
             dpt_points points = {in_panels(w, w->out_points, w->chunk, t, place), w->out_stride};
@@ -114,6 +122,24 @@ static void transform_tiles(const winograd *w, const images *side, int64_t group
                 w->transforms->gradient_to_points(points, &patch);
             else
                 w->transforms->output_from_points(points, &patch, bias ? bias + channel : NULL, w->conv.relu);
+        }
+    }
+}
+
+/* The chunk is of whole images. */
+static void scatter_tiles(const winograd *w, int64_t group, int64_t first, int64_t count)
+{
+    const images *side = &w->out;
+    dpt_tiling tiles = {w->each / w->across, w->across, panel_width(w)};
+#pragma omp for schedule(static)
+    for (int64_t t = 0; t < count; t += w->each) {
+        for (int64_t place = 0; place < side->channels; place += w->code->lanes) {
+            dpt_patch patch = patch_of(w, side, first + t);
+            patch.image += offset_of(w, side, group * side->channels + channel_at(w, side, place));
+            patch.top -= side->top;
+            patch.left -= side->left;
+            dpt_points points = {in_panels(w, w->out_points, w->chunk, t, place), w->out_stride};
+            w->transforms->image_from_points(points, tiles, &patch);
         }
     }
 }
@@ -149,7 +175,10 @@ static void convolve_group(const winograd *w, int64_t group)
         transform_tiles(w, &w->in, group, first, count);
         if (!of_weights)
             multiply_points(w, count, false);
-        transform_tiles(w, &w->out, group, first, count);
+        if (w->scatters)
+            scatter_tiles(w, group, first, count);
+        else
+            transform_tiles(w, &w->out, group, first, count);
         if (of_weights)
             multiply_points(w, count, first > 0);
     }
@@ -196,6 +225,11 @@ static bool suits(const winograd *w)
     return fits;
 }
 
+static int64_t tiles_of(const images *side)
+{
+    return dpt_parts(side->height, TILE) * dpt_parts(side->width, TILE);
+}
+
 bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
 {
     enum { FEWEST_TILES = 24, MANY_FILTER_POINTS = 1 << 20 };
@@ -208,17 +242,19 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
                   is_of_x ? xs : ys};
     if (!suits(&w))
         return false;
-    w.in.top = is_of_x ? reach - pad[0] : pad[0];
-    w.in.left = is_of_x ? reach - pad[1] : pad[1];
+    w.scatters = is_of_x && tiles_of(&ys) <= DPT_MOST_SCATTERED_TILES && 3 * tiles_of(&ys) <= 2 * tiles_of(&xs);
+    images *padded = w.scatters ? &w.out : &w.in, *tiled = w.scatters ? &w.in : &w.out;
+    padded->top = is_of_x && !w.scatters ? reach - pad[0] : pad[0];
+    padded->left = is_of_x && !w.scatters ? reach - pad[1] : pad[1];
     w.points = (TILE + reach) * (TILE + reach);
-    w.across = dpt_parts(w.out.width, TILE);
-    w.each = w.across * dpt_parts(w.out.height, TILE);
+    w.across = dpt_parts(tiled->width, TILE);
+    w.each = tiles_of(tiled);
     w.tiles = w.each * x[0];
     if (w.tiles < FEWEST_TILES) /* they would not repay transforming the filters */
         return false;
     /* Once the filters outgrow the cache, it is better to pass over them seldom. */
     int64_t most = (w.points * xs.channels * ys.channels > MANY_FILTER_POINTS ? 96 : 24) * (int64_t)cpu->threads;
-    w.chunk = dpt_even_part(w.tiles, most, 6);
+    w.chunk = dpt_even_part(w.tiles, most, w.scatters ? w.each : 6);
     w.panels_at_once =
         dpt_parts(DPT_CACHED_FLOATS, panel_width(&w) * (conv->pass == DPT_CONV_W_AND_BIAS ? w.chunk : w.in.channels));
     int64_t panels = dpt_parts(w.out.channels, panel_width(&w)) * panel_width(&w);
