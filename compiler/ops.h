@@ -119,6 +119,11 @@ typedef struct dpt_op_info {
 
 extern const dpt_op_info dpt_ops[DPT_OP_COUNT];
 
+/* Where SpatialBN has its running mean, its running variance, and the factor that Caffe keeps with them. */
+static const struct {
+    size_t input, output;
+} dpt_running_slots[] = {{3, 1}, {4, 2}, {5, 5}};
+
 /* The row of DPT_OP_UNKNOWN if there is none by that name. */
 const dpt_op_info *dpt_op_lookup(const char *type);
 /* The lower-case letter of a signature for the operand at INDEX; 0 past its end. */

@@ -1,7 +1,8 @@
 /* Assumes one Allreduce for each value, straight after its writer.
  * Guarantees few of them: gradients go in buckets, in the order that they finish, and each bucket starts as soon as it
- * is whole, while backward goes on. What only the log and the running statistics need rides in the last. Ops that read
- * the sums wait at the end. A reduce that the batch itself needs stays where it is. */
+ * is whole, while backward goes on. Between shards they shrink towards the end. What only the log and the running
+ * statistics need rides in the last. Ops that read the sums wait at the end. A reduce that the batch itself needs stays
+ * where it is. */
 #include "passes/passes.h"
 
 #include <math.h>
@@ -93,10 +94,12 @@ static policy choose_policy(const dpt_model *model, const dpt_op_list *ops, cons
     return p;
 }
 
-static bool is_full(const bucket *b, const policy *p)
+/* NEXT is the op after the last that B took, or NULL. A reduce there is of the same writer, and so is ready too. */
+static bool is_full(const bucket *b, const policy *p, const dpt_op *next)
 {
     double bytes = (double)b->size_bytes;
-    return bytes >= p->most_bytes || (bytes >= p->fewest_bytes && bytes >= p->bytes_to_come && p->bytes_to_come > 0);
+    bool gains_time = p->bytes_to_come > 0 && !dpt_op_is(next, DPT_OP_ALLREDUCE);
+    return bytes >= p->most_bytes || (gains_time && bytes >= p->fewest_bytes && bytes >= p->bytes_to_come);
 }
 
 dpt_status dpt_pass_bucket(dpt_model *model)
@@ -134,11 +137,11 @@ dpt_status dpt_pass_bucket(dpt_model *model)
         }
         add(&waiting, op);
         filling.bytes_to_come -= (double)bytes_of(op);
-        if (is_full(&waiting, &filling))
+        if (is_full(&waiting, &filling, op_at + 1 < ops.count ? ops.items[op_at + 1] : NULL))
             flush_gradients(&waiting, &count);
     }
     DPT_FOR (op, gradients) {
-        if (is_full(&waiting, &filling) && waiting.partials.count)
+        if (is_full(&waiting, &filling, NULL) && waiting.partials.count)
             flush_gradients(&waiting, &count);
         add(&waiting, op);
     }

@@ -4,15 +4,13 @@
  * the same on every device. */
 #include "passes/passes.h"
 
-static const size_t running_slots[][2] = {{3, 1}, {4, 2}, {5, 5}}; /* SpatialBN's input and output */
-
 static void add_running_moments(dpt_graph *graph, const dpt_op *op, dpt_value *moments)
 {
     dpt_builder builder = dpt_builder_for(graph, op);
     float keep = dpt_attr_float(&op->attrs, "momentum", 0.9F);
     dpt_value *running[3];
     for (size_t i = 0; i < 3; i++) {
-        dpt_value *start = op->inputs[running_slots[i][0]], *end = op->outputs[running_slots[i][1]];
+        dpt_value *start = op->inputs[dpt_running_slots[i].input], *end = op->outputs[dpt_running_slots[i].output];
         running[i] = end || !start ? end : dpt_graph_value_like(graph, start);
     }
     dpt_build_onto(&builder, DPT_OP_RUNNING_MOMENTS, DPT_IN(op->inputs[3], op->inputs[4], op->inputs[5], moments),
@@ -23,12 +21,12 @@ static void add_running_moments(dpt_graph *graph, const dpt_op *op, dpt_value *m
 static dpt_status lower_forward(dpt_graph *graph, const dpt_op *op, dpt_op_list *deferred)
 {
     dpt_builder builder = dpt_builder_for(graph, op);
-    bool is_test = dpt_attr_int(&op->attrs, "is_test", 0), is_read = false;
+    bool is_test = dpt_attr_int(&op->attrs, "is_test", 0), cannot_wait = false;
     dpt_value *stats = NULL, *moments = NULL;
     for (size_t i = 0; i < 3; i++) {
-        dpt_value *end = op->outputs[running_slots[i][1]];
-        const dpt_value *start = op->inputs[running_slots[i][0]];
-        is_read |= end && (end->last_reader || !end->state); /* or it is overwritten, so it cannot wait either */
+        dpt_value *end = op->outputs[dpt_running_slots[i].output];
+        const dpt_value *start = op->inputs[dpt_running_slots[i].input];
+        cannot_wait |= end && (end->last_reader || !end->state); /* it is read, or overwritten */
         for (size_t saved = 3; saved <= 4; saved++)
             if (start && start->state && op->outputs[saved] && op->outputs[saved]->state == start->state)
                 return DPT_AT(
@@ -36,7 +34,7 @@ static dpt_status lower_forward(dpt_graph *graph, const dpt_op *op, dpt_op_list 
                               start->name),
                     "%s", op->origin);
         if (end && is_test)
-            end->replacement = op->inputs[running_slots[i][0]];
+            end->replacement = op->inputs[dpt_running_slots[i].input];
     }
     if (is_test)
         stats = dpt_build(&builder, DPT_OP_STORED_MOMENTS, DPT_IN(op->inputs[3], op->inputs[4], op->inputs[5]),
@@ -50,7 +48,7 @@ static dpt_status lower_forward(dpt_graph *graph, const dpt_op *op, dpt_op_list 
     DPT_TRY(builder.status);
     if (moments)
         add_running_moments(graph, op, moments);
-    if (moments && !is_read)
+    if (moments && !cannot_wait)
         DPT_PUSH(graph->arena, *deferred, graph->ops.items[--graph->ops.count]);
     return dpt_op_infer(graph->arena, norm);
 }

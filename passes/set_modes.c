@@ -11,9 +11,8 @@ static void set_test_mode(dpt_graph *graph, dpt_op *op, bool is_test)
 /* LATEST holds, by the id of a state's first value, its newest: two layers may share their statistics. */
 static dpt_status write_statistics(dpt_graph *graph, dpt_op *op, dpt_value **latest)
 {
-    static const size_t slots[][2] = {{3, 1}, {4, 2}, {5, 5}};
-    for (size_t i = 0; i < DPT_COUNT(slots); i++) {
-        dpt_value *start = op->inputs[slots[i][0]];
+    for (size_t i = 0; i < DPT_COUNT(dpt_running_slots); i++) {
+        dpt_value *start = op->inputs[dpt_running_slots[i].input];
         if (!start)
             continue;
         if (!start->state || start->producer)
@@ -21,9 +20,10 @@ static dpt_status write_statistics(dpt_graph *graph, dpt_op *op, dpt_value **lat
                           "%s", op->origin);
         if (latest[start->id]) {
             latest[start->id]->state = NULL;
-            op->inputs[slots[i][0]] = latest[start->id];
+            op->inputs[dpt_running_slots[i].input] = latest[start->id];
         }
-        dpt_value *end = op->outputs[slots[i][1]] = latest[start->id] = dpt_graph_value_like(graph, start);
+        dpt_value *end = op->outputs[dpt_running_slots[i].output] = latest[start->id] =
+            dpt_graph_value_like(graph, start);
         end->state = start->state;
         end->producer = op;
     }

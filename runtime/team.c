@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A core that sleeps can take milliseconds to wake, in a virtual machine above all; the others would then sleep too. */
 static const double SPIN_SECONDS = 0.01;
 
 typedef struct {

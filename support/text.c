@@ -59,15 +59,20 @@ void dpt_say(const char *format, ...)
     free(text);
 }
 
+dpt_text dpt_amount_text(double amount, const char *unit)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
+    size_t power = 0;
+    for (; amount >= 1000 && power + 1 < DPT_COUNT(prefixes); power++)
+        amount /= 1000;
+    dpt_text out;
+    snprintf(out.text, sizeof out.text, "%.*f %s%s", power ? 1 + (amount < 10) : 0, amount, prefixes[power], unit);
+    return out;
+}
+
 dpt_text dpt_bytes_text(double bytes)
 {
-    static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
-    size_t unit = 0;
-    for (; bytes >= 1000 && unit + 1 < DPT_COUNT(units); unit++)
-        bytes /= 1000;
-    dpt_text out;
-    snprintf(out.text, sizeof out.text, "%.*f %s", unit ? 1 + (bytes < 10) : 0, bytes, units[unit]);
-    return out;
+    return dpt_amount_text(bytes, "B");
 }
 
 dpt_text dpt_number_text(int64_t number)

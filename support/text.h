@@ -22,9 +22,10 @@ __attribute__((returns_nonnull)) char *dpt_printable(const char *text);
 /* Prints one line to stderr, made printable, so that users' names cannot drive the terminal. */
 DPT_PRINTF(1) void dpt_say(const char *format, ...);
 
-dpt_text dpt_bytes_text(double bytes);     /* "1.7 MB" */
-dpt_text dpt_number_text(int64_t number);  /* "431,080" */
-dpt_text dpt_seconds_text(double seconds); /* "2m05s" */
+dpt_text dpt_amount_text(double amount, const char *unit); /* "196.3 GFLOP" */
+dpt_text dpt_bytes_text(double bytes);                     /* "1.7 MB" */
+dpt_text dpt_number_text(int64_t number);                  /* "431,080" */
+dpt_text dpt_seconds_text(double seconds);                 /* "2m05s" */
 
 static inline bool dpt_equal(const char *a, const char *b)
 {

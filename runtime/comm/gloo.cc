@@ -30,8 +30,7 @@ namespace tcp = transport::tcp;
 constexpr std::chrono::hours no_limit{24 * 365};
 
 // On a slow link, Gloo's event thread would take the core from a device for every packet. As a batch thread it waits
-// its turn, and reads many at once; a device that is waiting for it gives way. If this is refused, that is all it
-// costs.
+// its turn, and reads many at once; a device that waits yields its core (team.c). A refusal costs only speed.
 void stop_preempting()
 {
     sched_param none{};

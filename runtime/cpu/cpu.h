@@ -1,4 +1,4 @@
-/* The CPU back end: oneDNN for convolutions and matrix products, OpenMP within a device, shared memory between them. */
+/* The CPU back end: oneDNN for most convolutions and products, OpenMP within a device, shared memory between them. */
 #ifndef DPT_RUNTIME_CPU_CPU_H
 #define DPT_RUNTIME_CPU_CPU_H
 

@@ -1,7 +1,6 @@
 /* Matrix products of a few rows with a large matrix, as FC has when a device's batch is small beside its weights. A
  * general GEMM packs the large one first, and here that takes as long as the arithmetic. So this works out C' = B' A':
- * only A is packed, and each block of B is fetched from memory while the one before is multiplied. Each sum is in the
- * order of its terms, whatever the threads. */
+ * only A is packed, and what comes next of B is fetched from memory meanwhile. No sum depends on the threads. */
 #include "runtime/cpu/cpu.h"
 
 #include <omp.h>
@@ -44,7 +43,7 @@ static void pack_panel(const thin_gemm *t, int64_t panel)
     copy_transposed(to, panel_width(t), (dpt_region){(float *)dpt_data(t->gemm.a) + top * k, rows, k, k});
 }
 
-/* Points P at the block of B from DEEP and LEFT on, and at what follows it. */
+/* Points P at the block of B from DEEP and LEFT on, and at what to fetch: its own later rows, or the next to copy. */
 static void take_block(const thin_gemm *t, int64_t deep, int64_t left, dpt_product *p)
 {
     enum { ROWS_AHEAD = 6 };

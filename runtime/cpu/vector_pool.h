@@ -7,13 +7,13 @@
 
 /* One vector of channels, from LANE on, of one window. For the gradient, only the lanes of FRESH count. */
 INLINE void pool_window(const dpt_args *a, bool is_gradient, int64_t image, int64_t out, dpt_range lines,
-                        dpt_range pixels, int64_t lane, mask fresh)
+                        dpt_range pixels, int64_t lane, const mask *fresh)
 {
     vector *y = (vector *)(DPT_FLOATS_AT(is_gradient) + out + lane);
     mask *stored = (mask *)((int32_t *)a->p[2] + out + lane), winners = (mask){0} - 1;
     mask best = (mask)((vector){0} - 3.402823466e38F);
     if (is_gradient) {
-        winners = *stored | ~fresh;
+        winners = *stored | ~*fresh;
         best = (mask)*y;
     }
     for (int64_t line = lines.begin; line < lines.end; line++) {
@@ -41,7 +41,7 @@ INLINE void pool_image(const dpt_args *args, bool is_gradient, int64_t image)
 {
     const dpt_args a = *args;
     int64_t last = a.columns - LANES;
-    mask fresh;
+    mask fresh, all = (mask){0} - 1;
     for (int lane = 0; lane < LANES; lane++)
         fresh[lane] = last + lane >= (a.columns - 1) / LANES * LANES ? -1 : 0;
     for (int64_t line = 0; line < a.pool.out[0]; line++) {
@@ -50,8 +50,8 @@ INLINE void pool_image(const dpt_args *args, bool is_gradient, int64_t image)
             dpt_range pixels = dpt_pool_inputs(&a, 1, at);
             int64_t out = dpt_pool_index(&a, a.pool.out, image, line, at);
             for (int64_t lane = 0; lane < last; lane += LANES)
-                pool_window(&a, is_gradient, image, out, lines, pixels, lane, (mask){0} - 1);
-            pool_window(&a, is_gradient, image, out, lines, pixels, last, fresh);
+                pool_window(&a, is_gradient, image, out, lines, pixels, lane, &all);
+            pool_window(&a, is_gradient, image, out, lines, pixels, last, &fresh);
         }
     }
 }

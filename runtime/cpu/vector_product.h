@@ -52,16 +52,21 @@ INLINE void multiply_tile(tile t, const dpt_product *p)
     for (int r = 0; r < t.rows; r++) {
         a[r] = p->a + r * (t.a_is_transposed ? 0 : p->a_stride);
         for (int v = 0; v < t.vectors; v++)
-            sums[r][v] = p->adds ? *(vector *)(p->c + r * p->c_row + v * LANES) : (vector){0};
+            sums[r][v] = (vector){0};
     }
     for (const float *even = end - p->k % STEPS_AT_ONCE * PANEL; b != even; b += STEPS_AT_ONCE * PANEL)
         add_terms(t, sums, a, p->a_stride, b, STEPS_AT_ONCE);
     for (; b != end; b += PANEL)
         add_terms(t, sums, a, p->a_stride, b, 1);
     UNROLLED
-    for (int r = 0; r < t.rows; r++)
-        for (int v = 0; v < t.vectors; v++)
-            *(vector *)(p->c + r * p->c_row + v * LANES) = sums[r][v];
+    for (int r = 0; r < t.rows; r++) {
+        for (int v = 0; v < t.vectors; v++) {
+            vector *c = (vector *)(p->c + r * p->c_row + v * LANES);
+            if (p->adds) /* last, so that a long sum is one of short sums, and rounds less */
+                sums[r][v] += *c;
+            *c = sums[r][v];
+        }
+    }
 }
 
 /* What is left to fetch of a region, in equal shares for each tile. */

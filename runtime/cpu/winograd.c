@@ -49,7 +49,8 @@ static float *in_panels(const winograd *w, const dpt_tensor *points, int64_t row
     return (float *)dpt_data(points) + (place - lane) * rows + row * panel_width(w) + lane;
 }
 
-/* Panels may overlap, so an in channel stays with one thread. None waits here: the next transform of tiles does. */
+/* Where vectors overlap, a weight's gradient is written twice: by one thread, as each panel has the same schedule. None
+ * waits here, since the next transform of tiles does. */
 static void transform_filters(const winograd *w, int64_t group)
 {
     bool is_of_x = w->conv.pass == DPT_CONV_X;

@@ -7,7 +7,6 @@
 /* Two for each multiply-add of a convolution or a matrix product; 0 for any other op. */
 double dpt_cost_flops(const dpt_replica *replica, const dpt_replica_op *op);
 double dpt_cost_step_flops(const dpt_replica *step);
-dpt_text dpt_flops_text(double flops); /* "196.3 GFLOP" */
 
 typedef struct dpt_memory {
     double state_bytes, bucket_bytes; /* these two are held all the time */

@@ -1,7 +1,5 @@
 #include "tools/report/cost.h"
 
-#include <stdio.h>
-
 static double elements(const Dpt__Value *value)
 {
     dpt_shape shape = dpt_plan_shape(value->shape);
@@ -36,15 +34,4 @@ double dpt_cost_step_flops(const dpt_replica *step)
     DPT_FOR (op, step->ops)
         flops += dpt_cost_flops(step, &op);
     return flops;
-}
-
-dpt_text dpt_flops_text(double flops)
-{
-    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
-    size_t unit = 0;
-    for (; flops >= 1000 && unit + 1 < DPT_COUNT(prefixes); unit++)
-        flops /= 1000;
-    dpt_text out;
-    snprintf(out.text, sizeof out.text, "%.*f %sFLOP", unit ? 1 + (flops < 10) : 0, flops, prefixes[unit]);
-    return out;
 }

@@ -155,7 +155,7 @@ static void print_costs(FILE *stream, const Dpt__Plan *plan)
     double flops = dpt_cost_step_flops(&step);
     if (step.has_shapes && flops > 0) {
         heading(stream, "work");
-        fprintf(stream, "%s a device for each batch", dpt_flops_text(flops).text);
+        fprintf(stream, "%s a device for each batch", dpt_amount_text(flops, "FLOP").text);
     }
     if (step.has_shapes) {
         heading(stream, "memory");
