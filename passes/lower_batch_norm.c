@@ -26,6 +26,10 @@ static dpt_status lower_forward(dpt_graph *graph, const dpt_op *op, dpt_op_list 
     for (size_t i = 0; i < 3; i++) {
         dpt_value *end = op->outputs[dpt_running_slots[i].output];
         const dpt_value *start = op->inputs[dpt_running_slots[i].input];
+        if (end && !start)
+            return DPT_AT(
+                dpt_error("it writes '%s' as a running statistic that it does not read; remove that output", end->name),
+                "%s", op->origin);
         cannot_wait |= end && (end->last_reader || !end->state); /* it is read, or overwritten */
         for (size_t saved = 3; saved <= 4; saved++)
             if (start && start->state && op->outputs[saved] && op->outputs[saved]->state == start->state)

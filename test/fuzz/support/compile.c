@@ -42,7 +42,7 @@ dpt_status fuzz_compile(dpt_arena *arena, dpt_bytes input)
         dpt_report_summary(stdout, dpt_export_plan(arena, model));
     dpt_model_destroy(model);
     /* The verifier's complaint is a finding too. */
-    if (status && status->place && strstr(status->place, "a bug in dpt")) {
+    if (status && status->place && dpt_starts_with(status->place, "a bug in dpt")) {
         dpt_status_report(status, "fuzz");
         __builtin_trap();
     }
