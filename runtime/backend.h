@@ -54,7 +54,8 @@ typedef struct dpt_gemm {
     dpt_precision precision; /* the back end rounds A and B to it, and sums in float */
 } dpt_gemm;
 
-/* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain. */
+/* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain. An image that is read
+ * may be narrow, if a kernel of the back end's own wrote it. */
 typedef struct dpt_conv {
     enum { DPT_CONV_Y, DPT_CONV_X, DPT_CONV_W_AND_BIAS } pass;
     dpt_shape x_shape, w_shape, y_shape;

@@ -87,6 +87,14 @@ dpt_tensor *dpt_scratch(dpt_node *node, dpt_type type, dpt_shape shape, int64_t 
     return tensor_in(node, buffer, type, shape, block);
 }
 
+dpt_tensor *dpt_narrow_scratch(dpt_node *node, const dpt_tensor *like)
+{
+    dpt_tensor *tensor = dpt_scratch(node, DPT_FLOAT, like->shape, like->block);
+    tensor->is_narrow = true;
+    tensor->buffer->size_bytes /= 2;
+    return tensor;
+}
+
 dpt_tensor *dpt_view(dpt_node *node, const dpt_tensor *tensor, dpt_shape shape, int64_t block)
 {
     dpt_tensor *view = tensor_in(node, tensor->buffer, tensor->type, shape, block);
@@ -124,6 +132,7 @@ dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block)
     dpt_tensor *written = node->lowering->tensors[index];
     if (!written)
         return malformed(node);
+    written->is_read = true;
     block = dpt_image_of(&written->shape, block).block;
     for (dpt_tensor *copy = written; copy; copy = copy->other_layout)
         if (copy->block == block)
@@ -146,6 +155,15 @@ dpt_tensor *dpt_input(dpt_node *node, size_t index, int64_t block)
 dpt_tensor *dpt_optional_input(dpt_node *node, size_t index, int64_t block)
 {
     return dpt_has_input(node, index) ? dpt_input(node, index, block) : NULL;
+}
+
+dpt_tensor *dpt_narrow_input(dpt_node *node, size_t index, int64_t block)
+{
+    const dpt_tensor *written = written_input(node, index);
+    if (!written || !written->narrow || written->block != dpt_image_of(&written->shape, block).block)
+        return dpt_input(node, index, block);
+    written->narrow->is_read = true;
+    return touch(node, written->narrow);
 }
 
 dpt_tensor *dpt_input_companion(dpt_node *node, size_t index)
@@ -188,6 +206,14 @@ dpt_tensor *dpt_output(dpt_node *node, size_t index, int64_t block, const dpt_te
 dpt_tensor *dpt_optional_output(dpt_node *node, size_t index, int64_t block, const dpt_tensor *over)
 {
     return dpt_has_output(node, index) ? dpt_output(node, index, block, over) : NULL;
+}
+
+void dpt_offer_narrow(dpt_node *node, size_t index)
+{
+    if (node->status || !dpt_has_output(node, index) || node->lowering->bindings->values[node->op->outputs[index]])
+        return;
+    dpt_tensor *output = node->lowering->tensors[node->op->outputs[index]];
+    output->narrow = dpt_narrow_scratch(node, output);
 }
 
 /* A view of state would change with it, and a view of a bucket when that is summed. */

@@ -27,6 +27,9 @@ struct dpt_tensor {
     int64_t slice_first, slice_count;
     dpt_tensor *companion;    /* what its kernel left for its gradient's */
     dpt_tensor *other_layout; /* a list of the same value's copies */
+    dpt_tensor *narrow;       /* the copy in bf16 that its writer offers */
+    bool is_narrow;           /* its floats are held in 16 bits */
+    bool is_read;             /* by a later node, or as an output */
 };
 
 typedef struct dpt_task dpt_task;
@@ -77,6 +80,8 @@ int64_t dpt_output_origin(dpt_node *node, size_t index);
 /* In the layout BLOCK, reordered if need be. The optional forms give NULL for an absent operand. */
 dpt_tensor *dpt_input(dpt_node *node, size_t index, int64_t block);
 dpt_tensor *dpt_optional_input(dpt_node *node, size_t index, int64_t block);
+/* The same, or the copy in bf16 if its writer offers one in that layout. */
+dpt_tensor *dpt_narrow_input(dpt_node *node, size_t index, int64_t block);
 /* What the writer of input INDEX left as its companion, or NULL. */
 dpt_tensor *dpt_input_companion(dpt_node *node, size_t index);
 /* It takes the memory of OVER, an input or NULL, if nothing else needs that: the kernel must then work in place. An
@@ -85,11 +90,14 @@ dpt_tensor *dpt_output(dpt_node *node, size_t index, int64_t block, const dpt_te
 dpt_tensor *dpt_optional_output(dpt_node *node, size_t index, int64_t block, const dpt_tensor *over);
 /* Output INDEX is the bytes of SOURCE, read in the layout BLOCK. It is copied only if it must be. */
 void dpt_output_view(dpt_node *node, size_t index, dpt_tensor *source, int64_t block);
+/* Gives output INDEX, if it can have one, a `narrow` copy. The task must then write whichever of the two `is_read`. */
+void dpt_offer_narrow(dpt_node *node, size_t index);
 /* Keeps TENSOR's memory to itself from one run to the next. */
 void dpt_keep(dpt_tensor *tensor);
 
 /* Memory for this node alone, unless it becomes a companion. */
 dpt_tensor *dpt_scratch(dpt_node *node, dpt_type type, dpt_shape shape, int64_t block);
+dpt_tensor *dpt_narrow_scratch(dpt_node *node, const dpt_tensor *like);
 /* The same memory, read another way. */
 dpt_tensor *dpt_view(dpt_node *node, const dpt_tensor *tensor, dpt_shape shape, int64_t block);
 /* COUNT elements of TENSOR from FIRST on; NULL if TENSOR is. */

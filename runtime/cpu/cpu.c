@@ -93,19 +93,16 @@ int64_t dpt_cpu_block(const dpt_node *node, int64_t channels)
     return channels % lanes ? channels : lanes;
 }
 
-static void add_float_conv(dpt_node *node, const dpt_conv *conv)
-{
-    if (!dpt_cpu_of(node->device)->code || !dpt_cpu_add_winograd(node, conv))
-        dpt_cpu_add_conv(node, conv);
-}
-
+/* Winograd's products are in float even for bf16, whose instructions would only double the direct sum's speed. */
 static void add_conv(dpt_node *node, const dpt_conv *conv)
 {
+    if (dpt_cpu_of(node->device)->code && dpt_cpu_add_winograd(node, conv))
+        return;
     if (conv->precision == DPT_IN_FLOAT) {
-        add_float_conv(node, conv);
+        dpt_cpu_add_conv(node, conv);
     } else if (!dpt_cpu_add_bf16_conv(node, conv) && !node->status) {
         dpt_conv rounded = dpt_cpu_round_conv(node, *conv);
-        add_float_conv(node, &rounded);
+        dpt_cpu_add_conv(node, &rounded);
     }
 }
 

@@ -53,6 +53,9 @@ void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv);
 bool dpt_cpu_add_bf16_gemm(dpt_node *node, const dpt_gemm *gemm);
 bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv);
 
+/* TENSOR rounded to bf16: held in 16 bits, and held in floats. */
+dpt_tensor *dpt_cpu_narrowed(dpt_node *node, dpt_tensor *tensor);
+dpt_tensor *dpt_cpu_rounded(dpt_node *node, dpt_tensor *tensor);
 /* The same product in float, of copies of its operands that are rounded to bf16. */
 dpt_gemm dpt_cpu_round_gemm(dpt_node *node, dpt_gemm gemm);
 dpt_conv dpt_cpu_round_conv(dpt_node *node, dpt_conv conv);

@@ -272,27 +272,28 @@ static const use conv_uses[][OPERANDS] = {
                              {DNNL_ARG_DIFF_DST}},
 };
 
-/* Of X, W and Y, those that PASS reads are of the type READ. The rest, and the bias, are floats. */
-static void make_layouts(dpt_node *node, const dpt_conv *conv, int pass, dnnl_data_type_t read,
-                         const dnnl_format_tag_t *tags, layout *out)
+/* IS_NARROW says which operands are in bf16. */
+static void make_layouts(dpt_node *node, const dpt_conv *conv, const bool *is_narrow, const dnnl_format_tag_t *tags,
+                         layout *out)
 {
     const int64_t *w = conv->w_shape.dims, groups = conv->groups;
     const dpt_shape shapes[OPERANDS] = {conv->x_shape,
                                         groups > 1 ? DPT_SHAPE(groups, w[0] / groups, w[1], w[2], w[3]) : conv->w_shape,
                                         DPT_SHAPE(w[0]), conv->y_shape};
-    for (int i = 0; i < OPERANDS; i++) {
-        dnnl_data_type_t type = i == BIAS || conv_uses[pass][i].is_written ? dnnl_f32 : read;
-        out[i] = i == BIAS && !conv->bias ? NULL : make_layout(node, &shapes[i], type, tags[i]);
-    }
+    for (int i = 0; i < OPERANDS; i++)
+        out[i] = i == BIAS && !conv->bias ? NULL
+                                          : make_layout(node, &shapes[i], is_narrow[i] ? dnnl_bf16 : dnnl_f32, tags[i]);
 }
 
 static dnnl_primitive_desc_t ask(dpt_node *node, const dpt_conv *conv, dnnl_format_tag_t x, dnnl_format_tag_t y)
 {
     const dnnl_format_tag_t tags[OPERANDS] = {x, dnnl_format_tag_any, dnnl_x, y};
-    dnnl_data_type_t read = conv->precision == DPT_IN_BF16 ? dnnl_bf16 : dnnl_f32;
+    bool narrows = conv->precision == DPT_IN_BF16, is_narrow[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++)
+        is_narrow[i] = narrows && i != BIAS && !conv_uses[conv->pass][i].is_written;
     layout asked[OPERANDS], forward[OPERANDS];
-    make_layouts(node, conv, (int)conv->pass, read, tags, asked);
-    make_layouts(node, conv, DPT_CONV_Y, read, tags, forward);
+    make_layouts(node, conv, is_narrow, tags, asked);
+    make_layouts(node, conv, (bool[OPERANDS]){[X] = narrows, [W] = narrows}, tags, forward);
     return node->status ? NULL : describe(node, conv, asked, forward);
 }
 
@@ -304,7 +305,7 @@ static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout
     const dnnl_format_tag_t tags[OPERANDS] = {image_tag(&conv->x_shape, x_block),
                                               conv->groups > 1 ? dnnl_goihw : dnnl_oihw, dnnl_x,
                                               image_tag(&conv->y_shape, y_block)};
-    make_layouts(node, conv, (int)conv->pass, dnnl_f32, tags, held);
+    make_layouts(node, conv, (bool[OPERANDS]){[X] = conv->x->is_narrow, [Y] = conv->y->is_narrow}, tags, held);
     dnnl_primitive_desc_t description = ask(node, conv, tags[X], tags[Y]);
     if (!is_slow(description))
         return description;

@@ -2,12 +2,17 @@
  * in the cache. oneDNN has no such kernel. The arithmetic by channel is that of the shared formulas. */
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/formulas_norm.h"
+#include "runtime/kernels/formulas_precision.h"
 #include "runtime/kernels/kernels.h"
 
 enum { MAX_LANES = 16, PIXELS_IN_FLOAT = 256 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define EACH_LANE(l) DPT_SIMD() for (int64_t l = 0; l < lanes; l++)
+
+/* In a loop that mixes 16 and 32 bits, the compiler would halve its vectors. */
+typedef uint32_t words __attribute__((vector_size(MAX_LANES * sizeof(uint32_t))));
+typedef uint16_t half_words __attribute__((vector_size(MAX_LANES * sizeof(uint16_t))));
 
 /* Neighbouring channels, from FIRST on. Their pixels are STEP apart, and come in RUNS of LENGTH. */
 typedef struct {
@@ -75,6 +80,32 @@ static void bind(dpt_args *args, dpt_tensor *const operands[DPT_MAX_OPERANDS])
         args->p[i] = dpt_data(operands[i]);
 }
 
+/* Where Y or dX goes. In bf16, what only convolutions read is never written in float. Either may be NULL. */
+typedef struct {
+    float *wide;
+    uint16_t *narrow;
+} result;
+
+static result result_of(const dpt_tensor *t)
+{
+    bool narrows = t->narrow && t->narrow->is_read;
+    return (result){t->is_read || !narrows ? dpt_data(t) : NULL, narrows ? dpt_data(t->narrow) : NULL};
+}
+
+INLINE void store(result to, int64_t at, const float *values, int64_t lanes)
+{
+    if (to.wide)
+        EACH_LANE (l)
+            to.wide[at + l] = values[l];
+    if (!to.narrow)
+        return;
+    words bits = {0};
+    EACH_LANE (l)
+        bits[l] = dpt_bf16_bits(values[l]);
+    half_words halves = __builtin_convertvector(bits, half_words);
+    memcpy(to.narrow + at, &halves, (size_t)lanes * sizeof *to.narrow);
+}
+
 INLINE void forward(const dpt_norm *n, strip s, int64_t lanes)
 {
     if (n->stats && !n->given_stats)
@@ -87,33 +118,52 @@ INLINE void forward(const dpt_norm *n, strip s, int64_t lanes)
     if (n->stats)
         dpt_formula_norm_factors(&args, 0, s.first, s.first + lanes);
     const float *x = dpt_data(n->x), *addend = dpt_data(n->addend), floor = args.relu ? 0 : -INFINITY;
-    float *y = dpt_data(n->y), f[3][MAX_LANES];
+    float f[3][MAX_LANES], values[MAX_LANES];
+    result y = result_of(n->y);
     load_factors(n, s, lanes, f);
     EACH_CHUNK (s, chunk, chunk_end) {
         for (int64_t at = chunk; at < chunk_end; at += s.step) {
             EACH_LANE (l) {
                 float value = (x[at + l] - f[0][l]) * f[1][l] + f[2][l];
                 value = addend ? value + addend[at + l] : value;
-                y[at + l] = value < floor ? floor : value;
+                values[l] = value < floor ? floor : value;
             }
+            store(y, at, values, lanes);
         }
     }
 }
 
-INLINE void mask_and_sum(const dpt_norm *n, strip s, int64_t lanes, const float *mean, bool has_y, bool has_dy2)
+typedef enum { NO_Y, WIDE_Y, NARROW_Y } y_kind;
+
+INLINE void load(float *to, y_kind kind, const void *y, int64_t at, int64_t lanes)
 {
-    const float *x = dpt_data(n->x), *y = dpt_data(n->y), *dy = dpt_data(n->dy), *dy2 = dpt_data(n->dy2);
+    if (kind == WIDE_Y) {
+        memcpy(to, (const float *)y + at, (size_t)lanes * sizeof *to);
+    } else if (kind == NARROW_Y) {
+        half_words halves = {0};
+        memcpy(&halves, (const uint16_t *)y + at, (size_t)lanes * sizeof(uint16_t));
+        words bits = __builtin_convertvector(halves, words) << 16;
+        memcpy(to, &bits, (size_t)lanes * sizeof *to);
+    }
+}
+
+INLINE void mask_and_sum(const dpt_norm *n, strip s, int64_t lanes, const float *mean, y_kind kind, bool has_dy2)
+{
+    const float *x = dpt_data(n->x), *dy = dpt_data(n->dy), *dy2 = dpt_data(n->dy2);
+    const void *y = dpt_data(n->y);
     float *masked = dpt_data(n->masked);
     double products[MAX_LANES] = {0}, sums[MAX_LANES] = {0}, *out = dpt_data(n->sums);
     EACH_CHUNK (s, chunk, chunk_end) {
         float product[MAX_LANES] = {0}, sum[MAX_LANES] = {0};
         for (int64_t at = chunk; at < chunk_end; at += s.step) {
+            float ys[MAX_LANES];
+            load(ys, kind, y, at, lanes);
             EACH_LANE (l) {
                 float g = has_dy2 ? dy[at + l] + dy2[at + l] : dy[at + l];
-                g = !has_y || y[at + l] > 0 ? g : 0;
+                g = kind == NO_Y || ys[l] > 0 ? g : 0;
                 product[l] += g * (x[at + l] - mean[l]);
                 sum[l] += g;
-                if (has_y || has_dy2)
+                if (kind != NO_Y || has_dy2)
                     masked[at + l] = g;
             }
         }
@@ -128,29 +178,41 @@ INLINE void mask_and_sum(const dpt_norm *n, strip s, int64_t lanes, const float 
     }
 }
 
+INLINE void sum_gradients(const dpt_norm *n, strip s, int64_t lanes, const float *mean, bool has_dy2)
+{
+    if (n->y && n->y->is_narrow)
+        mask_and_sum(n, s, lanes, mean, NARROW_Y, has_dy2);
+    else if (n->y)
+        mask_and_sum(n, s, lanes, mean, WIDE_Y, has_dy2);
+    else if (n->sums || has_dy2)
+        mask_and_sum(n, s, lanes, mean, NO_Y, has_dy2);
+}
+
 INLINE void backward(const dpt_norm *n, strip s, int64_t lanes)
 {
-    float mean[MAX_LANES], f[3][MAX_LANES], *dx = dpt_data(n->dx);
+    float mean[MAX_LANES], f[3][MAX_LANES], values[MAX_LANES];
     EACH_LANE (l)
         mean[l] = ((const float *)dpt_data(n->saved_mean))[s.first + l];
-    if (n->y && n->dy2)
-        mask_and_sum(n, s, lanes, mean, true, true);
-    else if (n->y)
-        mask_and_sum(n, s, lanes, mean, true, false);
-    else if (n->sums || n->dy2)
-        mask_and_sum(n, s, lanes, mean, false, n->dy2);
+    if (n->dy2)
+        sum_gradients(n, s, lanes, mean, true);
+    else
+        sum_gradients(n, s, lanes, mean, false);
     dpt_args args = n->args;
     bind(&args, (dpt_tensor *[DPT_MAX_OPERANDS]){n->factors, n->sums, n->scale, n->saved_inv_std, n->dscale, n->dbias,
                                                  n->whole_dscale, n->whole_dbias});
     dpt_formula_norm_gradient_factors(&args, 0, s.first, s.first + lanes);
-    if (!dx)
+    if (!n->dx)
         return;
     const float *x = dpt_data(n->x), *g = dpt_data(n->masked);
     load_factors(n, s, lanes, f);
-    EACH_CHUNK (s, chunk, chunk_end)
-        for (int64_t at = chunk; at < chunk_end; at += s.step)
+    result dx = result_of(n->dx);
+    EACH_CHUNK (s, chunk, chunk_end) {
+        for (int64_t at = chunk; at < chunk_end; at += s.step) {
             EACH_LANE (l)
-                dx[at + l] = f[0][l] * g[at + l] + f[1][l] * (x[at + l] - mean[l]) + f[2][l];
+                values[l] = f[0][l] * g[at + l] + f[1][l] * (x[at + l] - mean[l]) + f[2][l];
+            store(dx, at, values, lanes);
+        }
+    }
 }
 
 INLINE void run_lanes(const dpt_norm *n, strip s, int64_t lanes)
@@ -187,6 +249,8 @@ static void add(dpt_node *node, dpt_norm (*describe)(dpt_node *, int64_t))
     int64_t channels = x.dims[1],
             block = dpt_input_block(node, 0) == channels ? channels : dpt_cpu_block(node, channels);
     dpt_norm n = describe(node, block);
+    if (node->device->shard->precision == DPT_IN_BF16 && describe != dpt_norm_moments)
+        dpt_offer_narrow(node, 0);
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &n, sizeof n)});
 }
 

@@ -50,9 +50,18 @@ typedef struct dpt_product {
 
 /* A square of one vector of channels, which may hang over the edges of its image; what does is 0. */
 typedef struct dpt_patch {
-    float *image; /* [height, width, block] */
+    void *data;
+    int64_t image; /* the element of `data` at which its [height, width, block] start */
     int64_t height, width, block, top, left;
+    bool is_narrow; /* the elements are bf16; only for reading */
 } dpt_patch;
+
+/* A filter for each lane. */
+typedef struct dpt_filters {
+    float *first;
+    int64_t lane_stride;
+    bool is_flipped, is_rounded_to_bf16; /* when it is read */
+} dpt_filters;
 
 /* A vector for each of Winograd's points. */
 typedef struct dpt_points {
@@ -67,16 +76,15 @@ typedef struct dpt_tiling {
     int64_t down, across, step;
 } dpt_tiling;
 
-/* For one size of filter. A patch of the output or its gradient is a tile, and one of the input is what that reads.
- * Each lane has a filter of its own, LANE_STRIDE after the last. */
+/* For one size of filter. A patch of the output or its gradient is a tile, and one of the input is what that reads. */
 typedef struct dpt_winograd_code {
     void (*input_to_points)(dpt_points points, const dpt_patch *patch);
     void (*gradient_to_points)(dpt_points points, const dpt_patch *patch);
     void (*output_from_points)(dpt_points points, const dpt_patch *patch, const float *bias, bool relu);
     /* The transpose of input_to_points, for all the tiles of an image: at most DPT_MOST_SCATTERED_TILES. */
     void (*image_from_points)(dpt_points points, dpt_tiling tiles, const dpt_patch *first);
-    void (*filter_to_points)(dpt_points points, const float *filter, int64_t lane_stride, bool flipped);
-    void (*filter_from_points)(dpt_points points, float *filter, int64_t lane_stride);
+    void (*filter_to_points)(dpt_points points, const dpt_filters *filters);
+    void (*filter_from_points)(dpt_points points, const dpt_filters *filters);
 } dpt_winograd_code;
 
 typedef struct dpt_vector_code {

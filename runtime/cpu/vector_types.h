@@ -19,5 +19,20 @@
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
 typedef int32_t mask __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
+typedef uint16_t narrow_vector
+    __attribute__((vector_size(LANES * sizeof(uint16_t)), aligned(sizeof(uint16_t)), may_alias));
+
+/* As dpt_widen and dpt_narrow, for bf16. */
+INLINE void widen(vector *to, const uint16_t *from)
+{
+    *to = (vector)(__builtin_convertvector(*(const narrow_vector *)from, words) << 16);
+}
+
+INLINE void round_to_bf16(vector *x)
+{
+    words bits = (words)*x, is_nan = (words) ~(*x <= INFINITY);
+    *x = (vector)((((bits | 0x400000U) & is_nan) | ((bits + 0x7fffU + (bits >> 16 & 1)) & ~is_nan)) & 0xffff0000U);
+}
 
 #endif

@@ -138,25 +138,47 @@ INLINE void square_from_points(matrix m, int side, vector *y, dpt_points points)
         from_points(m, side, (strip){(float *)(y + i * size), LANES}, (strip){(float *)half[i], LANES});
 }
 
+INLINE bool is_inside(const dpt_patch *p, int i, int j)
+{
+    return p->top + i >= 0 && p->top + i < p->height && p->left + j >= 0 && p->left + j < p->width;
+}
+
+INLINE int64_t element_at(const dpt_patch *p, int i, int j)
+{
+    return p->image + ((p->top + i) * p->width + p->left + j) * p->block;
+}
+
 INLINE vector *pixel(const dpt_patch *p, int i, int j)
 {
-    bool inside = p->top + i >= 0 && p->top + i < p->height && p->left + j >= 0 && p->left + j < p->width;
-    return inside ? (vector *)(p->image + ((p->top + i) * p->width + p->left + j) * p->block) : NULL;
+    return (vector *)((float *)p->data + element_at(p, i, j));
+}
+
+INLINE void copy_patch(vector *to, int size, const dpt_patch *p, bool is_whole)
+{
+    for (int i = 0; i < size; i++) {
+        UNROLLED
+        for (int j = 0; j < size; j++) {
+            if (!is_whole && !is_inside(p, i, j))
+                to[i * size + j] = (vector){0};
+            else if (p->is_narrow)
+                widen(&to[i * size + j], (const uint16_t *)p->data + element_at(p, i, j));
+            else
+                to[i * size + j] = *pixel(p, i, j);
+        }
+    }
 }
 
 INLINE void patch_to_points(matrix m, int side, dpt_points points, dpt_patch p)
 {
     int size = size_of(m, side);
     vector copy[MAX_SIDE * MAX_SIDE];
-    square patch = {(float *)pixel(&p, 0, 0), p.width * p.block, p.block};
-    if (!patch.first || !pixel(&p, size - 1, size - 1)) {
-        patch = packed(copy, size);
-        for (int i = 0; i < size; i++) {
-            UNROLLED
-            for (int j = 0; j < size; j++)
-                copy[i * size + j] = pixel(&p, i, j) ? *pixel(&p, i, j) : (vector){0};
-        }
-    }
+    square patch = packed(copy, size);
+    if (!is_inside(&p, 0, 0) || !is_inside(&p, size - 1, size - 1))
+        copy_patch(copy, size, &p, false);
+    else if (p.is_narrow)
+        copy_patch(copy, size, &p, true);
+    else
+        patch = (square){(float *)pixel(&p, 0, 0), p.width * p.block, p.block};
     square_to_points(m, side, points, patch);
 }
 
@@ -167,9 +189,9 @@ INLINE void patch_from_points(int side, dpt_points points, dpt_patch p, const fl
     for (int i = 0; i < TILE; i++) {
         UNROLLED
         for (int j = 0; j < TILE; j++) {
-            vector value = y[i * TILE + j] + offset, *place = pixel(&p, i, j);
-            if (place)
-                *place = relu ? (vector)((mask)value & ~(value < 0)) : value;
+            vector value = y[i * TILE + j] + offset;
+            if (is_inside(&p, i, j))
+                *pixel(&p, i, j) = relu ? (vector)((mask)value & ~(value < 0)) : value;
         }
     }
 }
@@ -192,10 +214,11 @@ INLINE void image_from_points(int side, dpt_points points, dpt_tiling tiles, dpt
     }
     for (int64_t i = 0; i < p.height; i++)
         for (int64_t j = 0; j < p.width; j++)
-            *(vector *)(p.image + (i * p.width + j) * p.block) = sums[(i - p.top) * width + j - p.left];
+            *(vector *)((float *)p.data + p.image + (i * p.width + j) * p.block) =
+                sums[(i - p.top) * width + j - p.left];
 }
 
-INLINE void weights_to_points(int side, dpt_points points, const float *filter, int64_t lane_stride, bool flipped)
+INLINE void weights_to_points(int side, dpt_points points, dpt_filters f)
 {
     int size = size_of(G, side), count = size * size;
     vector g[MAX_FILTER * MAX_FILTER];
@@ -203,20 +226,22 @@ INLINE void weights_to_points(int side, dpt_points points, const float *filter, 
         vector weights;
         _Pragma("GCC unroll 16")
         for (int lane = 0; lane < LANES; lane++)
-            weights[lane] = filter[lane * lane_stride + i];
-        g[flipped ? count - 1 - i : i] = weights;
+            weights[lane] = f.first[lane * f.lane_stride + i];
+        if (f.is_rounded_to_bf16)
+            round_to_bf16(&weights);
+        g[f.is_flipped ? count - 1 - i : i] = weights;
     }
     square_to_points(G, side, points, packed(g, size));
 }
 
-INLINE void weights_from_points(int side, dpt_points points, float *filter, int64_t lane_stride)
+INLINE void weights_from_points(int side, dpt_points points, dpt_filters f)
 {
     int size = size_of(G, side), count = size * size;
     vector g[MAX_FILTER * MAX_FILTER];
     square_from_points(G, side, g, points);
     for (int lane = 0; lane < LANES; lane++)
         for (int i = 0; i < count; i++)
-            filter[lane * lane_stride + i] = g[i][lane];
+            f.first[lane * f.lane_stride + i] = g[i][lane];
 }
 
 /* Defines winograd_SIDE. */
@@ -238,14 +263,13 @@ INLINE void weights_from_points(int side, dpt_points points, float *filter, int6
     {                                                                                                                  \
         image_from_points(side, points, tiles, *first);                                                                \
     }                                                                                                                  \
-    TARGET static void filter_to_points_##side(dpt_points points, const float *filter, int64_t lane_stride,            \
-                                               bool flipped)                                                           \
+    TARGET static void filter_to_points_##side(dpt_points points, const dpt_filters *filters)                          \
     {                                                                                                                  \
-        weights_to_points(side, points, filter, lane_stride, flipped);                                                 \
+        weights_to_points(side, points, *filters);                                                                     \
     }                                                                                                                  \
-    TARGET static void filter_from_points_##side(dpt_points points, float *filter, int64_t lane_stride)                \
+    TARGET static void filter_from_points_##side(dpt_points points, const dpt_filters *filters)                        \
     {                                                                                                                  \
-        weights_from_points(side, points, filter, lane_stride);                                                        \
+        weights_from_points(side, points, *filters);                                                                   \
     }                                                                                                                  \
     static const dpt_winograd_code winograd_##side = {input_to_points_##side,    gradient_to_points_##side,            \
                                                       output_from_points_##side, image_from_points_##side,             \

@@ -8,7 +8,7 @@
 enum { TILE = DPT_WINOGRAD_TILE };
 
 typedef struct {
-    const dpt_tensor *tensor;
+    dpt_tensor *tensor;
     int64_t channels; /* of one group */
     int64_t height, width;
     int64_t top, left; /* the padding */
@@ -62,11 +62,12 @@ static void transform_filters(const winograd *w, int64_t group)
         for (int64_t c = 0; c < w->in.channels; c++) {
             for (int64_t k = panel; k < panel + panel_width(w) && k < w->out.channels; k += w->code->lanes) {
                 dpt_points points = {in_panels(w, w->filter_points, w->in.channels, c, k), w->filter_stride};
-                float *filter = filters + c * in_step + channel_at(w, &w->out, k) * out_step;
+                dpt_filters f = {filters + c * in_step + channel_at(w, &w->out, k) * out_step, out_step,
+                                 is_of_x && !w->scatters, w->conv.precision == DPT_IN_BF16};
                 if (w->conv.pass == DPT_CONV_W_AND_BIAS)
-                    w->transforms->filter_from_points(points, filter, out_step);
+                    w->transforms->filter_from_points(points, &f);
                 else
-                    w->transforms->filter_to_points(points, filter, out_step, is_of_x && !w->scatters);
+                    w->transforms->filter_to_points(points, &f);
             }
         }
     }
@@ -75,21 +76,26 @@ static void transform_filters(const winograd *w, int64_t group)
 /* Of the first channel, as if there were no padding. */
 static dpt_patch patch_of(const winograd *w, const images *side, int64_t tile)
 {
-    int64_t within = tile % w->each, sample_floats = w->conv.groups * side->channels * side->height * side->width;
-    return (dpt_patch){(float *)dpt_data(side->tensor) + tile / w->each * sample_floats,
+    int64_t within = tile % w->each, sample_size = w->conv.groups * side->channels * side->height * side->width;
+    return (dpt_patch){dpt_data(side->tensor),
+                       tile / w->each * sample_size,
                        side->height,
                        side->width,
                        side->tensor->block,
                        within / w->across * TILE,
-                       within % w->across * TILE};
+                       within % w->across * TILE,
+                       side->tensor->is_narrow};
 }
 
 /* The CPU does not foresee a walk over so many rows and planes, and would wait for memory half of the time. */
 static void prefetch_tile(const dpt_patch *patch, int64_t offset)
 {
+    enum { LINE_BYTES = DPT_LINE_FLOATS * sizeof(float) };
+    int64_t size = patch->is_narrow ? sizeof(uint16_t) : sizeof(float), step = patch->block * size;
+    const char *image = (const char *)patch->data + (patch->image + offset) * size;
     for (int64_t i = patch->top; i < patch->top + TILE; i++)
-        for (int64_t j = patch->left; j < patch->left + TILE; j += patch->block < DPT_LINE_FLOATS ? 2 : 1)
-            __builtin_prefetch(patch->image + offset + (i * patch->width + j) * patch->block, 0, 2);
+        for (int64_t j = patch->left; j < patch->left + TILE; j += step < LINE_BYTES ? 2 : 1)
+            __builtin_prefetch(image + (i * patch->width + j) * step, 0, 2);
 }
 
 /* From the start of a sample to a vector of its channels. */
@@ -106,7 +112,7 @@ static void transform_tiles(const winograd *w, const images *side, int64_t group
     for (int64_t t = 0; t < count; t++) {
         dpt_patch patch = patch_of(w, side, first + t);
         dpt_patch later = patch_of(w, side, dpt_least(first + t + w->across + TILES_AHEAD, w->tiles - 1));
-        float *sample = patch.image;
+        int64_t sample = patch.image;
         patch.top -= side->top;
         patch.left -= side->left;
         for (int64_t place = 0; place < side->channels; place += w->code->lanes) {
@@ -253,6 +259,11 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
     w.tiles = w.each * x[0];
     if (w.tiles < FEWEST_TILES) /* they would not repay transforming the filters */
         return false;
+    if (conv->precision == DPT_IN_BF16) {
+        w.in.tensor = dpt_cpu_narrowed(node, w.in.tensor);
+        if (conv->pass == DPT_CONV_W_AND_BIAS)
+            w.out.tensor = dpt_cpu_narrowed(node, w.out.tensor);
+    }
     /* Once the filters outgrow the cache, it is better to pass over them seldom. */
     int64_t most = (w.points * xs.channels * ys.channels > MANY_FILTER_POINTS ? 96 : 24) * (int64_t)cpu->threads;
     w.chunk = dpt_even_part(w.tiles, most, w.scatters ? w.each : 6);
@@ -268,6 +279,7 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
     w.filter_points = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(w.points * w.filter_stride), 1);
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &w, sizeof w)});
     if (conv->pass == DPT_CONV_W_AND_BIAS && conv->bias)
-        dpt_add_sum_to(node, dpt_by_channel(node, conv->bias), conv->y, NULL, 1);
+        dpt_add_sum_to(node, dpt_by_channel(node, conv->bias),
+                       conv->y->is_narrow ? dpt_cpu_rounded(node, conv->y) : conv->y, NULL, 1);
     return true;
 }

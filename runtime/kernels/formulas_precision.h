@@ -20,12 +20,19 @@ DPT_PORTABLE float dpt_float_of(uint32_t bits)
     return x;
 }
 
-/* bf16 is the upper half of a float. float16 has 5 bits of exponent, biased by 15, and 10 of fraction. */
+/* bf16 is the upper half of a float. */
+DPT_PORTABLE uint32_t dpt_bf16_bits(float x)
+{
+    uint32_t bits = dpt_bits_of(x);
+    return ((bits & 0x7fffffffU) > 0x7f800000U ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
+}
+
+/* float16 has 5 bits of exponent, biased by 15, and 10 of fraction. */
 DPT_PORTABLE uint16_t dpt_narrow(dpt_precision to, float x)
 {
     uint32_t bits = dpt_bits_of(x), size = bits & 0x7fffffffU;
     if (to == DPT_IN_BF16)
-        return (uint16_t)((size > 0x7f800000U ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1)) >> 16);
+        return (uint16_t)dpt_bf16_bits(x);
     uint32_t half = size > 0x7f800000U    ? 0x7e00U
                     : size >= 0x477ff000U ? 0x7c00U                                 /* 65520 and above */
                     : size < 0x38800000U  ? (uint32_t)rintf(fabsf(x) * 16777216.0F) /* below 2^-14, in units of 2^-24 */

@@ -99,6 +99,11 @@ static conv_op conv_of(dpt_node *node, dpt_shape out)
     return op;
 }
 
+static dpt_tensor *image_input(dpt_node *node, const conv_op *op, size_t index, int64_t block)
+{
+    return (op->conv.precision == DPT_IN_BF16 ? dpt_narrow_input : dpt_input)(node, index, block);
+}
+
 static void add_conv(dpt_node *node, dpt_conv conv, int pass, dpt_tensor *in, dpt_tensor *w, dpt_tensor *out)
 {
     bool transposed = node->variant;
@@ -113,8 +118,8 @@ static void add_conv(dpt_node *node, dpt_conv conv, int pass, dpt_tensor *in, dp
 static void conv(dpt_node *node)
 {
     conv_op op = conv_of(node, dpt_output_shape(node, 0));
-    dpt_tensor *x = dpt_input(node, 0, op.in_block), *w = dpt_input(node, 1, 1), *bias = dpt_optional_input(node, 2, 1);
-    dpt_tensor *y = dpt_output(node, 0, op.out_block, NULL);
+    dpt_tensor *x = image_input(node, &op, 0, op.in_block), *w = dpt_input(node, 1, 1);
+    dpt_tensor *bias = dpt_optional_input(node, 2, 1), *y = dpt_output(node, 0, op.out_block, NULL);
     op.conv.bias = node->variant ? NULL : bias;
     op.conv.relu = dpt_plan_int(node->op, "relu", 0);
     add_conv(node, op.conv, DPT_CONV_Y, x, w, y);
@@ -125,16 +130,16 @@ static void conv(dpt_node *node)
 static void conv_gradient(dpt_node *node)
 {
     conv_op op = conv_of(node, dpt_input_shape(node, 2));
-    dpt_tensor *dy = dpt_input(node, 2, op.out_block), *db = dpt_optional_output(node, 1, 1, NULL);
+    dpt_tensor *dy = image_input(node, &op, 2, op.out_block), *db = dpt_optional_output(node, 1, 1, NULL);
     if (dpt_has_output(node, 0)) {
         dpt_conv weights = op.conv;
         weights.bias = node->variant ? NULL : db;
         db = weights.bias ? NULL : db;
-        dpt_tensor *x = dpt_input(node, 0, op.in_block);
+        dpt_tensor *x = image_input(node, &op, 0, op.in_block);
         add_conv(node, weights, DPT_CONV_W_AND_BIAS, x, dpt_output(node, 0, 1, NULL), dy);
     }
     if (db)
-        dpt_add_sum_to(node, dpt_by_channel(node, db), dy, NULL, 1);
+        dpt_add_sum_to(node, dpt_by_channel(node, db), dpt_input(node, 2, op.out_block), NULL, 1);
     if (dpt_has_output(node, 2)) {
         dpt_tensor *w = dpt_input(node, 1, 1);
         add_conv(node, op.conv, DPT_CONV_X, dpt_output(node, 2, op.in_block, NULL), w, dy);

@@ -45,7 +45,7 @@ dpt_norm dpt_norm_backward(dpt_node *node, int64_t block)
     n.masked = n.dy = dpt_input(node, 2, block);
     n.saved_mean = dpt_input(node, 3, 1);
     n.saved_inv_std = dpt_input(node, 4, 1);
-    n.y = dpt_optional_input(node, 5, block);
+    n.y = dpt_has_input(node, 5) ? dpt_narrow_input(node, 5, block) : NULL;
     n.dy2 = dpt_optional_input(node, 6, block);
     n.whole_dscale = dpt_optional_input(node, 7, 1);
     n.whole_dbias = dpt_optional_input(node, 8, 1);

@@ -1,3 +1,4 @@
+// RUN: env OMP_WAIT_POLICY=passive ONEDNN_MAX_CPU_ISA=AVX2 %build/test/runtime/kernels_layers
 // RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_layers
 // RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_layers_wide
 /* FC, convolutions, pooling, LRN and dropout, each way, against plain loops. */

@@ -1,4 +1,6 @@
 // RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_precision
+// RUN: env OMP_WAIT_POLICY=passive ONEDNN_MAX_CPU_ISA=AVX512_CORE %build/test/runtime/kernels_precision
+// RUN: env OMP_WAIT_POLICY=passive ONEDNN_MAX_CPU_ISA=AVX2 %build/test/runtime/kernels_precision
 /* The 16-bit types, and products in them. A CPU has only bf16. */
 #include "runtime/kernels/formulas_precision.h"
 #include "test/support/naive.h"
@@ -70,6 +72,9 @@ static const naive_conv convolutions[] = {
     {{3, 32, 7, 7}, {16, 32, 1, 1}, {3, 16, 4, 4}, 1, {2, 2}, {1, 1}},
     {{2, 6, 7, 9}, {4, 3, 3, 2}, {2, 4, 8, 9}, 2, {1, 1}, {1, 1}, {1, 0, 2, 1}},
     {{2, 16, 5, 5}, {16, 1, 3, 3}, {2, 16, 5, 5}, 16, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+    /* These two have enough tiles for Winograd. */
+    {{3, 16, 11, 13}, {16, 16, 3, 3}, {3, 16, 11, 13}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+    {{6, 17, 12, 12}, {19, 17, 5, 5}, {6, 19, 8, 8}, 1, {1, 1}, {1, 1}},
 };
 
 static dpt_shape shape_of(const int64_t dims[4])
