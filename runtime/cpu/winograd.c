@@ -257,7 +257,9 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
     w.across = dpt_parts(tiled->width, TILE);
     w.each = tiles_of(tiled);
     w.tiles = w.each * x[0];
-    if (w.tiles < FEWEST_TILES) /* they would not repay transforming the filters */
+    /* Few tiles do not repay transforming the filters. But in bf16 the batch must not decide: rounding would magnify
+     * the difference between one topology's way and another's. */
+    if (w.tiles < FEWEST_TILES && conv->precision == DPT_IN_FLOAT)
         return false;
     if (conv->precision == DPT_IN_BF16) {
         w.in.tensor = dpt_cpu_narrowed(node, w.in.tensor);

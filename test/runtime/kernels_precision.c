@@ -72,7 +72,6 @@ static const naive_conv convolutions[] = {
     {{3, 32, 7, 7}, {16, 32, 1, 1}, {3, 16, 4, 4}, 1, {2, 2}, {1, 1}},
     {{2, 6, 7, 9}, {4, 3, 3, 2}, {2, 4, 8, 9}, 2, {1, 1}, {1, 1}, {1, 0, 2, 1}},
     {{2, 16, 5, 5}, {16, 1, 3, 3}, {2, 16, 5, 5}, 16, {1, 1}, {1, 1}, {1, 1, 1, 1}},
-    /* These two have enough tiles for Winograd. */
     {{3, 16, 11, 13}, {16, 16, 3, 3}, {3, 16, 11, 13}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
     {{6, 17, 12, 12}, {19, 17, 5, 5}, {6, 19, 8, 8}, 1, {1, 1}, {1, 1}},
 };
@@ -114,6 +113,25 @@ static void test_products(const char *type)
         test_conv(type, &convolutions[i]);
 }
 
+/* The next layer's rounding would magnify any difference, so on a CPU a sample's result has the same bits in any batch.
+ */
+static void test_batch_does_not_matter(void)
+{
+    tensor *batch = noise(DPT_SHAPE(8, 16, 8, 8)), *sample = zeros(DPT_SHAPE(1, 16, 8, 8));
+    memcpy(sample->at, batch->at, (size_t)sample->count * sizeof *sample->at);
+    rig r;
+    rig_open(&r);
+    dpt_value *w = rig_state(&r, noise(DPT_SHAPE(16, 16, 3, 3)));
+    dpt_attrs attrs = DPT_ATTRS(DPT_TEXT("compute", "bf16"));
+    rig_output(&r, dpt_build(&r.builder, DPT_OP_CONV, DPT_IN(rig_state(&r, sample), w), "alone", attrs));
+    rig_output(&r, dpt_build(&r.builder, DPT_OP_CONV, DPT_IN(rig_state(&r, batch), w), "together", attrs));
+    rig_run(&r, false);
+    tensor *alone = rig_fetch(&r, 0), *together = rig_fetch(&r, 1);
+    EACH (i, alone)
+        CHECK(alone->at[i] == together->at[i]);
+    rig_close(&r);
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
@@ -122,5 +140,7 @@ int main(int argc, char **argv)
     test_products("bf16");
     if (argc > 1 && dpt_equal(argv[1], "cuda"))
         test_products("float16");
+    else
+        test_batch_does_not_matter();
     return rig_end();
 }

@@ -80,7 +80,7 @@ static void test_block(block k, int64_t threads)
 int main(int argc, char **argv)
 {
     /* Blocked, channels last, and too few to fill a vector; by Winograd and by oneDNN. */
-    static const block shapes[] = {{32, 11, 3}, {32, 6, 1}, {20, 11, 3}, {20, 5, 3}, {5, 7, 3}, {3, 6, 1}, {16, 1, 1}};
+    static const block shapes[] = {{32, 11, 3}, {32, 6, 1}, {20, 11, 3}, {20, 3, 3}, {5, 7, 3}, {3, 6, 1}, {16, 1, 1}};
     rig_begin(argc, argv);
     for (size_t i = 0; i < DPT_COUNT(shapes); i++)
         for (int form = 0; form < 4; form++)
