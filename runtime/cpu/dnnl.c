@@ -297,6 +297,15 @@ static dnnl_primitive_desc_t ask(dpt_node *node, const dpt_conv *conv, dnnl_form
     return node->status ? NULL : describe(node, conv, asked, forward);
 }
 
+/* With channels last, oneDNN (2.6 to 3.12 at least) writes past its scratchpad in the weight gradient of a strided 1x1
+ * convolution. In blocks it does not. */
+static bool needs_blocks(const dpt_conv *conv)
+{
+    const dpt_window *window = &conv->window;
+    return conv->pass == DPT_CONV_W_AND_BIAS && conv->groups == 1 && window->kernel[0] * window->kernel[1] == 1 &&
+           window->stride[0] * window->stride[1] > 1;
+}
+
 /* Tries the tensors' own layouts, and if those are slow lets oneDNN choose. Fills HELD with the tensors' layouts. */
 static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout *held)
 {
@@ -306,7 +315,9 @@ static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout
                                               conv->groups > 1 ? dnnl_goihw : dnnl_oihw, dnnl_x,
                                               image_tag(&conv->y_shape, y_block)};
     make_layouts(node, conv, (bool[OPERANDS]){[X] = conv->x->is_narrow, [Y] = conv->y->is_narrow}, tags, held);
-    dnnl_primitive_desc_t description = ask(node, conv, tags[X], tags[Y]);
+    dnnl_format_tag_t blocks = dpt_cpu_of(node->device)->lanes == 16 ? dnnl_nChw16c : dnnl_nChw8c;
+    dnnl_primitive_desc_t description =
+        needs_blocks(conv) ? ask(node, conv, blocks, blocks) : ask(node, conv, tags[X], tags[Y]);
     if (!is_slow(description))
         return description;
     dnnl_primitive_desc_destroy(description);

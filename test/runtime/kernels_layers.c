@@ -94,6 +94,10 @@ static const naive_conv convolutions[] = {
     {{2, 16, 9, 8}, {32, 16, 3, 3}, .stride = {2, 2}, .pad = {1, 1, 1, 1}},
     {{3, 64, 7, 5}, {32, 64, 1, 1}},
     {{2, 32, 7, 8}, {64, 32, 1, 1}, .stride = {2, 2}},
+    /* Strided 1x1 with channels that fill no block, where oneDNN's channels-last code overruns its scratchpad. */
+    {{2, 5, 28, 13}, {5, 5, 1, 1}, .stride = {2, 1}},
+    {{3, 3, 12, 12}, {32, 3, 1, 1}, .stride = {2, 2}},
+    {{2, 12, 28, 28}, {20, 12, 1, 1}, .stride = {2, 2}},
     /* Groups, dilation, and windows that are not square. */
     {{2, 6, 7, 9}, {4, 3, 3, 2}, .groups = 2, {2, 1}, .pad = {1, 0, 2, 1}},
     {{2, 32, 6, 6}, {64, 16, 3, 3}, .groups = 2, .pad = {1, 1, 1, 1}},
