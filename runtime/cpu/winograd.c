@@ -282,6 +282,6 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &w, sizeof w)});
     if (conv->pass == DPT_CONV_W_AND_BIAS && conv->bias)
         dpt_add_sum_to(node, dpt_by_channel(node, conv->bias),
-                       conv->y->is_narrow ? dpt_cpu_rounded(node, conv->y) : conv->y, NULL, 1);
+                       conv->precision == DPT_IN_BF16 ? dpt_cpu_rounded(node, conv->y) : conv->y, NULL, 1);
     return true;
 }

@@ -49,9 +49,9 @@ static void build(rig *r, block k, const operands *given, bool in_float)
                                     DPT_OUT("dh", "dscale"), DPT_NO_ATTRS)
                            ->outputs;
     dpt_value **first = dpt_build_op(b, DPT_OP_CONV_GRADIENT, DPT_IN(x, w1, handed_on(r, back[0], in_float)),
-                                     DPT_OUT("dw1", NULL, "dx"), conv)
+                                     DPT_OUT("dw1", "db1", "dx"), conv)
                             ->outputs;
-    dpt_values gradients = DPT_IN(second[0], back[1], first[0], first[2]);
+    dpt_values gradients = DPT_IN(second[0], back[1], first[0], first[1], first[2]);
     DPT_FOR (gradient, gradients)
         rig_output(r, gradient);
 }
