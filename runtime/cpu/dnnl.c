@@ -198,14 +198,26 @@ static void add_reorder(dpt_node *node, layout to_layout, const dpt_tensor *to, 
     dnnl_primitive_attr_destroy(attributes);
 }
 
-/* A first layer's few channels are read as planes. Blocks must not straddle groups, unless each channel is its own. */
+/* Its few channels are read as planes. */
+static bool is_first_layer(const dpt_conv *conv)
+{
+    return conv->x_shape.dims[1] <= 3 && conv->groups == 1;
+}
+
+/* Blocks must not straddle groups, unless each channel is its own. */
+static bool fills_blocks(const dpt_conv *conv, int64_t lanes)
+{
+    int64_t in = conv->x_shape.dims[1], out = conv->y_shape.dims[1];
+    int64_t unit = conv->groups == in && in == out ? lanes : lanes * conv->groups;
+    return out % unit == 0 && (is_first_layer(conv) || in % unit == 0);
+}
+
 void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block)
 {
-    int64_t in = conv->x_shape.dims[1], out = conv->y_shape.dims[1], lanes = dpt_cpu_of(node->device)->lanes;
-    int64_t unit = conv->groups == in && in == out ? lanes : lanes * conv->groups;
-    bool is_first = in <= 3 && conv->groups == 1, in_blocks = out % unit == 0 && (is_first || in % unit == 0);
-    *out_x_block = !in_blocks ? in : is_first ? 1 : lanes;
-    *out_y_block = in_blocks ? lanes : out;
+    int64_t lanes = dpt_cpu_of(node->device)->lanes;
+    bool in_blocks = fills_blocks(conv, lanes);
+    *out_x_block = !in_blocks ? conv->x_shape.dims[1] : is_first_layer(conv) ? 1 : lanes;
+    *out_y_block = in_blocks ? lanes : conv->y_shape.dims[1];
 }
 
 enum { X, W, BIAS, Y, OPERANDS };
@@ -364,9 +376,13 @@ void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv)
         dpt_node_check(node, dpt_error("oneDNN has no kernel for this convolution"));
 }
 
+/* oneDNN 2.6 gives wrong gradients in bf16 for an image that is narrower than the stride, and for several shapes whose
+ * channels fill no blocks: dilated ones, and 1x1 with an odd number of outputs. */
 bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv)
 {
-    return dpt_cpu_of(node->device)->bf16 != DPT_BF16_ABSENT && try_conv(node, conv, true);
+    const dpt_cpu *cpu = dpt_cpu_of(node->device);
+    bool is_trusted = fills_blocks(conv, cpu->lanes) && conv->x_shape.dims[3] >= conv->window.stride[1];
+    return cpu->bf16 != DPT_BF16_ABSENT && is_trusted && try_conv(node, conv, true);
 }
 
 /* A product's operands have the roles of a forward convolution's: A is X, B is W and C is Y. */

@@ -70,11 +70,14 @@ static const naive_conv convolutions[] = {
     {{2, 3, 9, 8}, {16, 3, 3, 3}, {2, 16, 9, 8}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
     {{2, 16, 8, 8}, {32, 16, 3, 3}, {2, 32, 8, 8}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
     {{3, 32, 7, 7}, {16, 32, 1, 1}, {3, 16, 4, 4}, 1, {2, 2}, {1, 1}},
-    {{2, 5, 12, 12}, {20, 5, 1, 1}, {2, 20, 6, 6}, 1, {2, 2}, {1, 1}},
     {{2, 6, 7, 9}, {4, 3, 3, 2}, {2, 4, 8, 9}, 2, {1, 1}, {1, 1}, {1, 0, 2, 1}},
     {{2, 16, 5, 5}, {16, 1, 3, 3}, {2, 16, 5, 5}, 16, {1, 1}, {1, 1}, {1, 1, 1, 1}},
     {{3, 16, 11, 13}, {16, 16, 3, 3}, {3, 16, 11, 13}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
     {{6, 17, 12, 12}, {19, 17, 5, 5}, {6, 19, 8, 8}, 1, {1, 1}, {1, 1}},
+    /* Shapes that oneDNN gets wrong, if it is left to its own way. */
+    {{2, 24, 7, 45}, {5, 24, 3, 3}, {2, 5, 3, 41}, 1, {1, 1}, {2, 2}},
+    {{2, 12, 1, 60}, {3, 12, 1, 1}, {2, 3, 1, 60}, 1, {1, 1}, {1, 1}},
+    {{3, 16, 5, 1}, {32, 16, 3, 3}, {3, 32, 3, 1}, 1, {2, 2}, {1, 1}, {1, 1, 1, 1}},
 };
 
 static dpt_shape shape_of(const int64_t dims[4])
@@ -96,8 +99,9 @@ static void test_conv(const char *type, const naive_conv *c)
     tensor *want_dx = result_of(x.given->shape, dx), *want_dw = result_of(w.given->shape, dw);
     tensor *want_db = result_of(b->shape, db);
     want_db->tolerance = 5e-4; /* a back end may sum dY before it is rounded, or after */
-    dpt_attrs attrs = DPT_ATTRS(DPT_INTS("strides", c->stride, 2), DPT_INTS("pads", c->pad, 4),
-                                DPT_INT("group", c->groups), DPT_TEXT("compute", type));
+    dpt_attrs attrs =
+        DPT_ATTRS(DPT_INTS("strides", c->stride, 2), DPT_INTS("pads", c->pad, 4), DPT_INTS("dilations", c->dilation, 2),
+                  DPT_INT("group", c->groups), DPT_TEXT("compute", type));
     expect_op(DPT_OP_CONV, TENSORS(x.given, w.given, b), attrs, TENSORS(result_of(dy.given->shape, biased)));
     expect_op(DPT_OP_CONV_GRADIENT, TENSORS(x.given, w.given, dy.given), attrs, TENSORS(want_dw, want_db, want_dx));
     expect_op(DPT_OP_CONV_TRANSPOSE, TENSORS(dy.given, w.given), attrs, TENSORS(want_dx));
