@@ -25,13 +25,14 @@ static float *row_of(const dpt_tensor *matrix, int64_t row)
     return (float *)dpt_data(matrix) + row * matrix->shape.dims[1];
 }
 
-static void copy_transposed(float *to, int64_t to_row, dpt_region from)
+static void copy_transposed(float *to, int64_t to_row, const float *from, int64_t from_row, int64_t rows,
+                            int64_t columns)
 {
     enum { ROWS_AT_ONCE = 8 }; /* of TO; no more than a set of the cache holds */
-    for (int64_t left = 0; left < from.columns; left += ROWS_AT_ONCE)
-        for (int64_t i = 0; i < from.rows; i++)
-            for (int64_t j = left; j < dpt_least(left + ROWS_AT_ONCE, from.columns); j++)
-                to[j * to_row + i] = from.first[i * from.row + j];
+    for (int64_t left = 0; left < columns; left += ROWS_AT_ONCE)
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = left; j < dpt_least(left + ROWS_AT_ONCE, columns); j++)
+                to[j * to_row + i] = from[i * from_row + j];
 }
 
 static void pack_panel(const thin_gemm *t, int64_t panel)
@@ -40,7 +41,7 @@ static void pack_panel(const thin_gemm *t, int64_t panel)
     float *to = row_of(t->panels, panel);
     if (rows < panel_width(t)) /* what lay there might be denormal, and so slow */
         memset(to, 0, (size_t)(k * panel_width(t)) * sizeof *to);
-    copy_transposed(to, panel_width(t), (dpt_region){(float *)dpt_data(t->gemm.a) + top * k, rows, k, k});
+    copy_transposed(to, panel_width(t), (float *)dpt_data(t->gemm.a) + top * k, k, rows, k);
 }
 
 /* Points P at the block of B from DEEP and LEFT on, and at what to fetch: its own later rows, or the next to copy. */
@@ -82,7 +83,7 @@ static void multiply_block(const thin_gemm *t, int64_t left)
         take_block(t, deep, left, &p);
         t->code->multiply(&p);
     }
-    copy_transposed((float *)dpt_data(g->c) + left, g->n, (dpt_region){p.c, p.m, p.n, p.c_row});
+    copy_transposed((float *)dpt_data(g->c) + left, g->n, p.c, p.c_row, p.m, p.n);
 }
 
 static dpt_status run(void *state, dpt_device *device)
