@@ -204,10 +204,10 @@ static dpt_status run(void *state, dpt_device *device)
 {
     if (dpt_cpu_of(device)->threads == 1) {
         convolve(state);
-    } else {
-#pragma omp parallel
-        convolve(state);
+        return DPT_OK;
     }
+#pragma omp parallel
+    convolve(state);
     return DPT_OK;
 }
 
