@@ -15,7 +15,11 @@
 #define ADD_PRODUCT(sum, x, y) ((sum) += (x) * (y))
 #endif
 #define INLINE static inline __attribute__((always_inline)) TARGET
+#ifdef __SANITIZE_ADDRESS__ /* whose checks, unrolled, take minutes to compile */
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
 typedef int32_t mask __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
