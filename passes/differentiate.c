@@ -1,6 +1,7 @@
 /* Assumes a forward step with shapes and losses, and that frozen weights are marked.
  * Guarantees that each parameter that a loss depends on has its gradient, by reverse mode, and that nothing else has
  * one unless it lies on the way. A gradient's parts are summed as soon as the last is there. */
+#include "compiler/placement.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -70,6 +71,25 @@ static dpt_status differentiate(dpt_graph *graph, const dpt_op *op, adjoint *adj
     return builder.status;
 }
 
+/* State has one copy, so the backward pass cannot read what a forward op has written over. */
+static dpt_status check_state_lasts(const dpt_model *model)
+{
+    const dpt_op **writers = DPT_NEW(model->step->arena, const dpt_op *, model->states.count);
+    DPT_FOR (op, model->step->ops) {
+        for (size_t i = 0; i < op->input_count; i++) {
+            const dpt_value *read = op->inputs[i];
+            if (read && read->state && !read->producer && !dpt_op_reads_shape(op, i) && writers[read->state->index])
+                return DPT_AT(
+                    dpt_error("it writes over '%s', which the backward pass needs; rename that output", read->name),
+                    "%s", writers[read->state->index]->origin);
+        }
+        for (size_t i = 0; i < op->output_count; i++)
+            if (op->outputs[i] && op->outputs[i]->state)
+                writers[op->outputs[i]->state->index] = op;
+    }
+    return DPT_OK;
+}
+
 dpt_status dpt_pass_differentiate(dpt_model *model)
 {
     dpt_graph *graph = model->step;
@@ -91,5 +111,5 @@ dpt_status dpt_pass_differentiate(dpt_model *model)
         return dpt_error("no weight that trains has any effect on the loss; freeze fewer, or give --forward-only");
     while (forward_count-- > 0)
         DPT_TRY(differentiate(graph, graph->ops.items[forward_count], adjoints));
-    return DPT_OK;
+    return check_state_lasts(model);
 }
