@@ -327,7 +327,7 @@ static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout
                                               conv->groups > 1 ? dnnl_goihw : dnnl_oihw, dnnl_x,
                                               image_tag(&conv->y_shape, y_block)};
     make_layouts(node, conv, (bool[OPERANDS]){[X] = conv->x->is_narrow, [Y] = conv->y->is_narrow}, tags, held);
-    dnnl_format_tag_t blocks = dpt_cpu_of(node->device)->lanes == 16 ? dnnl_nChw16c : dnnl_nChw8c;
+    dnnl_format_tag_t blocks = image_tag(&conv->x_shape, dpt_cpu_of(node->device)->lanes);
     dnnl_primitive_desc_t description =
         needs_blocks(conv) ? ask(node, conv, blocks, blocks) : ask(node, conv, tags[X], tags[Y]);
     if (!is_slow(description))
