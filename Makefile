@@ -27,12 +27,13 @@ LINK = $(CXX) $(SANITIZERS) -pthread -Wl,--as-needed $(LDFLAGS)
 
 # Sources are found by folder, so a new pass or kernel needs no line here. Rules for one purpose are in tools/make.
 sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*.cc)))
+tree = $(shell find $(1) -type d)
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(call sources,$(1))))
 
 # One archive a layer. A program names the layers that it may use, so a call against the grain does not link.
 PROTOS := $(wildcard proto/*.proto)
 GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h) $(BUILD)/gen/proto/descriptors.inc
-$(BUILD)/lib/base.a: $(call objects,support formats) $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
+$(BUILD)/lib/base.a: $(call objects,$(call tree,support formats)) $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 $(BUILD)/lib/compiler.a: $(call objects,passes compiler compiler/caffe compiler/caffe2)
 $(BUILD)/lib/runtime.a: $(call objects,runtime runtime/comm runtime/cpu runtime/data runtime/kernels)
 $(BUILD)/lib/report.a: $(call objects,tools/report)

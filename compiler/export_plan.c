@@ -1,6 +1,6 @@
 #include "compiler/export_plan.h"
 
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 
 #define NEW_MESSAGE(arena, name) dpt_message_new(arena, &dpt__##name##__descriptor)
 

@@ -4,7 +4,7 @@
 
 #include "compiler/builder.h"
 #include "compiler/solver.h"
-#include "formats/net_file.h"
+#include "formats/nets/net_file.h"
 #include "support/map.h"
 
 typedef struct dpt_test {

@@ -1,6 +1,6 @@
 #include "compiler/save_net.h"
 
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 
 #include <stdlib.h>
 

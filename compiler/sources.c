@@ -1,7 +1,7 @@
 #include "compiler/sources.h"
 
-#include "formats/message.h"
-#include "formats/source.h"
+#include "formats/data/source.h"
+#include "formats/protobuf/message.h"
 
 #include <inttypes.h>
 #include <math.h>

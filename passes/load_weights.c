@@ -2,8 +2,8 @@
  * the stored values, and that the summary says which were loaded, which are fresh and which were not used. A deploy
  * net's fresh layer never starts at zero; any other layer that does gets a warning. */
 #include "compiler/layers.h"
-#include "formats/plan.h"
-#include "formats/weights_read.h"
+#include "formats/plan/plan.h"
+#include "formats/weights/read.h"
 #include "passes/passes.h"
 
 typedef struct {

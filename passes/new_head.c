@@ -3,7 +3,7 @@
  */
 #include "compiler/caffe/files.h"
 #include "compiler/layers.h"
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 #include "passes/passes.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #ifndef DPT_RUNTIME_NODE_H
 #define DPT_RUNTIME_NODE_H
 
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 #include "runtime/backend.h"
 
 typedef struct dpt_buffer {

@@ -2,7 +2,7 @@
 #ifndef DPT_RUNTIME_SNAPSHOT_H
 #define DPT_RUNTIME_SNAPSHOT_H
 
-#include "formats/checkpoint.h"
+#include "formats/plan/checkpoint.h"
 #include "runtime/session.h"
 
 /* STATES are from dpt_session_copy_states. */

@@ -1,7 +1,7 @@
 /* The table of layer types, what their rules share, and the rules of the element-wise layers. */
 #include "compiler/caffe/net.h"
 #include "compiler/rules.h"
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 
 #include <inttypes.h>
 #include <math.h>

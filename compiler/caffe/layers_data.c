@@ -1,7 +1,7 @@
 /* The layers that give a graph its inputs. */
 #include "compiler/caffe/net.h"
 #include "compiler/sources.h"
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
  * the outputs. */
 #include "compiler/caffe/net.h"
 
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 
 typedef struct dpt_caffe_blob {
     const char *name, *writer;

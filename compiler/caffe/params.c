@@ -1,8 +1,8 @@
 /* A layer's blobs as states. Within a net they are shared by `param.name`, and between nets by the layer's name. */
 #include "compiler/caffe/net.h"
 
-#include "formats/plan.h"
-#include "formats/weights_read.h"
+#include "formats/plan/plan.h"
+#include "formats/weights/read.h"
 
 typedef struct {
     dpt_state *state;

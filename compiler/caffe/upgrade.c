@@ -1,6 +1,6 @@
 /* Caffe's V1 `layers`, rewritten as today's `layer`s. */
 #include "compiler/caffe/files.h"
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 
 #define V1(name) [CAFFE__V1_LAYER_PARAMETER__LAYER_TYPE__##name]
 /* clang-format off */

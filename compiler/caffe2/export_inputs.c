@@ -1,8 +1,8 @@
 /* The step's inputs: from Caffe2's readers where it has one, and otherwise fed by the user. */
 #include "compiler/caffe2/exporter.h"
 #include "compiler/caffe2/importer.h"
-#include "formats/records.h"
-#include "formats/source.h"
+#include "formats/data/records.h"
+#include "formats/data/source.h"
 
 /* The inputs that one source gives, by field. */
 typedef struct {

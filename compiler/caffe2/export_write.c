@@ -1,8 +1,8 @@
 /* The PlanDef: each op once for each device, the collectives over Gloo or as sums and copies, and the steps. Given
  * floats are written from where they lie. */
 #include "compiler/caffe2/exporter.h"
-#include "formats/message.h"
-#include "formats/wire.h"
+#include "formats/protobuf/message.h"
+#include "formats/protobuf/wire.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -4,7 +4,7 @@
 
 #include "compiler/caffe2/importer.h"
 #include "compiler/sources.h"
-#include "formats/source.h"
+#include "formats/data/source.h"
 
 #include <inttypes.h>
 

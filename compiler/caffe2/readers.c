@@ -2,7 +2,7 @@
 #include "compiler/caffe2/importer.h"
 #include "compiler/rules.h"
 #include "compiler/sources.h"
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 
 #define TUNING "decode_threads:i use_gpu_transform:i use_caffe_datum:i "
 

@@ -2,8 +2,8 @@
 #ifndef DPT_RUNTIME_DATA_DATASET_H
 #define DPT_RUNTIME_DATA_DATASET_H
 
-#include "formats/npy.h"
-#include "formats/sample.h"
+#include "formats/data/npy.h"
+#include "formats/data/sample.h"
 #include "runtime/data/loader.h"
 
 typedef struct dpt_dataset_input {

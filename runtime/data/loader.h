@@ -4,7 +4,7 @@
 #ifndef DPT_RUNTIME_DATA_LOADER_H
 #define DPT_RUNTIME_DATA_LOADER_H
 
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 #include "support/flags.h"
 
 typedef struct dpt_data_options {

@@ -1,7 +1,7 @@
 /* libdpt's runner: the session that dpt-run also drives, behind checks that turn misuse into errors. */
 #include "runtime/library/runner.h"
 
-#include "formats/weights.h"
+#include "formats/weights/write.h"
 #include "runtime/snapshot.h"
 #include "support/version.h"
 

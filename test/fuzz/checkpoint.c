@@ -1,4 +1,4 @@
-#include "formats/checkpoint.h"
+#include "formats/plan/checkpoint.h"
 #include "test/fuzz/support/fuzz.h"
 
 dpt_status fuzz(dpt_arena *arena, dpt_bytes input)

@@ -1,4 +1,4 @@
-#include "formats/records_index.h"
+#include "formats/data/records_index.h"
 #include "test/fuzz/support/fuzz.h"
 
 dpt_status fuzz(dpt_arena *arena, dpt_bytes input)

@@ -1,4 +1,4 @@
-#include "formats/records.h"
+#include "formats/data/records.h"
 #include "test/fuzz/support/fuzz.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "formats/npy.h"
+#include "formats/data/npy.h"
 #include "test/fuzz/support/fuzz.h"
 
 dpt_status fuzz(dpt_arena *arena, dpt_bytes input)

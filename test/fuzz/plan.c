@@ -1,4 +1,4 @@
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 #include "test/fuzz/support/fuzz.h"
 #include "tools/report/report.h"
 

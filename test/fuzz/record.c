@@ -1,6 +1,6 @@
 /* One record: its tensors, and its image through each way of resizing. */
-#include "formats/record.h"
-#include "formats/image.h"
+#include "formats/data/record.h"
+#include "formats/data/image.h"
 #include "test/fuzz/support/fuzz.h"
 
 static dpt_status transform(dpt_image_scratch *scratch, const dpt_record_field *field, const float *numbers)

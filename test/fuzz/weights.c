@@ -1,5 +1,5 @@
 /* What --weights takes. */
-#include "formats/weights_read.h"
+#include "formats/weights/read.h"
 #include "test/fuzz/support/fuzz.h"
 
 dpt_status fuzz(dpt_arena *arena, dpt_bytes input)

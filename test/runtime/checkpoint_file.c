@@ -1,6 +1,6 @@
 // A checkpoint reads back as it was written, one of format version 1 still reads, and any damage is noticed.
 // RUN: %build/test/runtime/checkpoint_file %t %S/Inputs/version1.checkpoint
-#include "formats/checkpoint.h"
+#include "formats/plan/checkpoint.h"
 #include "test/support/check.h"
 
 static const float weights[] = {1, -2, 3.5f, 0, 1e-30f, 6};

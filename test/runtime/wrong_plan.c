@@ -35,7 +35,7 @@
 // RUN: %refused dpt-run %t.plan --synthetic --check | FileCheck %s --check-prefix=NORM
 // NORM: per-device BatchNorm rules out --check: {{.*}} --sync-bn
 // RUN: %misused dpt-run %t.plan --check --test-only
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 #include "test/support/check.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef DPT_TEST_SUPPORT_RIG_SESSION_H
 #define DPT_TEST_SUPPORT_RIG_SESSION_H
 
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 #include "runtime/backend.h"
 
 struct dpt_session;

@@ -1,6 +1,6 @@
 #include "tools/compile/flags.h"
 
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 
 #include <ctype.h>
 #include <errno.h>

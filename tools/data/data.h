@@ -2,9 +2,9 @@
 #ifndef DPT_TOOLS_DATA_DATA_H
 #define DPT_TOOLS_DATA_DATA_H
 
-#include "formats/image.h"
-#include "formats/image_list.h"
-#include "formats/npy.h"
+#include "formats/data/image.h"
+#include "formats/data/image_list.h"
+#include "formats/data/npy.h"
 #include "support/flags.h"
 
 /* inputs.c: image files with labels, or two arrays. */

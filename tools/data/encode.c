@@ -1,7 +1,7 @@
 /* Samples as records. An image file that needs no change is stored as it is, once it has been seen to decode. */
 #include "tools/data/data.h"
 
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 #include "proto/caffe.pb-c.h"
 #include "proto/caffe2.pb-c.h"
 

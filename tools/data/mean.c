@@ -1,6 +1,6 @@
 #include "tools/data/data.h"
 
-#include "formats/message.h"
+#include "formats/protobuf/message.h"
 #include "proto/caffe.pb-c.h"
 
 static void collapse_to_one_pixel(dpt_mean *mean)

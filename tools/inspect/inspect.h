@@ -3,7 +3,7 @@
 #define DPT_TOOLS_INSPECT_INSPECT_H
 
 #include "compiler/model.h"
-#include "formats/checkpoint.h"
+#include "formats/plan/checkpoint.h"
 #include "tools/compile/flags.h"
 #include "tools/report/cost.h"
 

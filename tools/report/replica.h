@@ -3,7 +3,7 @@
 #define DPT_TOOLS_REPORT_REPLICA_H
 
 #include "compiler/ops.h"
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 
 typedef struct dpt_replica_op {
     Dpt__Op op; /* a collective keeps only the first device's operands */

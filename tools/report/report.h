@@ -2,7 +2,7 @@
 #ifndef DPT_TOOLS_REPORT_REPORT_H
 #define DPT_TOOLS_REPORT_REPORT_H
 
-#include "formats/plan.h"
+#include "formats/plan/plan.h"
 
 /* What was found, the batch, what is reduced, and how the plan differs from the single-device net. */
 void dpt_report_summary(FILE *stream, const Dpt__Plan *plan);

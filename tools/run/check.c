@@ -6,7 +6,7 @@
  * alone changes is allowed for. A tensor fails if it is beyond that in most steps, or far beyond it in any. */
 #include "tools/run/check.h"
 
-#include "formats/numbers.h"
+#include "formats/data/numbers.h"
 #include "support/random.h"
 
 #include <float.h>

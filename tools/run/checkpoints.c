@@ -1,6 +1,6 @@
 #include "tools/run/checkpoints.h"
 
-#include "formats/weights.h"
+#include "formats/weights/write.h"
 #include "runtime/snapshot.h"
 #include "support/clock.h"
 

@@ -1,5 +1,5 @@
 /* Inference: each row of the data once, in order. The last batch wraps round, and its extra rows are dropped. */
-#include "formats/npy.h"
+#include "formats/data/npy.h"
 #include "support/clock.h"
 #include "tools/run/check.h"
 

@@ -1,5 +1,5 @@
 /* dpt-run: executes a plan, as one shard of a job or by starting them all. */
-#include "formats/weights.h"
+#include "formats/weights/write.h"
 #include "runtime/comm/launch.h"
 #include "tools/run/check.h"
 #include "tools/run/checkpoints.h"

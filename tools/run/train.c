@@ -1,5 +1,5 @@
 /* The training loop: steps, test passes and checkpoints on their schedules, and the final weights. */
-#include "formats/weights.h"
+#include "formats/weights/write.h"
 #include "support/clock.h"
 #include "tools/run/check.h"
 #include "tools/run/checkpoints.h"

@@ -1,9 +1,9 @@
 /* Drives the loader for the tests in test/data: read_batches PROGRAM OUT [flags].
  * PROGRAM is a dpt.Program in text format; an input with no shape takes its type and shape from dpt_source_probe. Each
  * stream has a thread, as a device does. Input i goes to OUT<i>.npy, in the order of positions. */
-#include "formats/npy.h"
-#include "formats/source.h"
-#include "formats/text_format.h"
+#include "formats/data/npy.h"
+#include "formats/data/source.h"
+#include "formats/protobuf/text_format.h"
 #include "runtime/data/loader.h"
 
 #include <stdlib.h>

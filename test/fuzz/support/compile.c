@@ -1,5 +1,5 @@
 #include "compiler/export_plan.h"
-#include "formats/wire.h"
+#include "formats/protobuf/wire.h"
 #include "passes/pipeline.h"
 #include "test/fuzz/support/fuzz.h"
 #include "tools/compile/flags.h"

@@ -1,6 +1,6 @@
 /* Most inputs are protobuf messages, which a blind change only breaks. So most changes here go down into one field, and
  * keep the lengths around it right. */
-#include "formats/wire.h"
+#include "formats/protobuf/wire.h"
 #include "support/memory.h"
 #include "support/random.h"
 

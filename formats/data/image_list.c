@@ -1,0 +1,61 @@
+#include "formats/data/image_list.h"
+
+#include "support/file.h"
+#include "support/text.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+static char *skip_spaces_back(const char *start, char *end)
+{
+    while (end > start && isspace((unsigned char)end[-1]))
+        end--;
+    return end;
+}
+
+static dpt_status parse_line(dpt_arena *arena, const char *prefix, char *line, dpt_listed_image *image)
+{
+    char *label = line + strlen(line), *end;
+    while (label > line && !isspace((unsigned char)label[-1]))
+        label--;
+    char *path_end = skip_spaces_back(line, label);
+    long long value = strtoll(label, &end, 10);
+    if (path_end == line || *end || value != (int32_t)value)
+        return dpt_error("expected a path, a space and an integer label, found '%.200s'", line);
+    image->path = dpt_arena_format(arena, "%s%.*s", prefix, (int)(path_end - line), line);
+    image->label = (int32_t)value;
+    return DPT_OK;
+}
+
+static dpt_status parse_lines(dpt_arena *arena, const char *path, const char *prefix, char *text, dpt_image_list *list)
+{
+    const char *breaks = strchr(text, '\n') ? "\n" : "\r";
+    uint32_t number = 0;
+    for (char *line; (line = strsep(&text, breaks));) {
+        dpt_listed_image image = {.line = ++number};
+        *skip_spaces_back(line, line + strlen(line)) = '\0';
+        if (!*line)
+            continue;
+        DPT_TRY(DPT_AT(parse_line(arena, prefix, line, &image), "%s:%u", path, number));
+        DPT_PUSH(arena, *list, image);
+    }
+    return list->count ? DPT_OK : DPT_AT(dpt_error("the list names no images"), "%s", path);
+}
+
+dpt_status dpt_image_list_read(dpt_arena *arena, const char *path, const char *prefix, dpt_image_list *out_list)
+{
+    *out_list = (dpt_image_list){0};
+    dpt_bytes file;
+    DPT_TRY(dpt_file_map(path, &file));
+    dpt_status status;
+    if (memchr(file.data, 0, file.size)) {
+        status =
+            DPT_AT(dpt_error("expected lines of 'path label' in UTF-8, found a binary or UTF-16 file"), "%s", path);
+    } else {
+        char *text = memcpy(dpt_alloc(file.size + 1, 1), file.data, file.size);
+        status = parse_lines(arena, path, prefix, text + (dpt_starts_with(text, "\xef\xbb\xbf") ? 3 : 0), out_list);
+        free(text);
+    }
+    dpt_file_unmap(&file);
+    return status;
+}

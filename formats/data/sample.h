@@ -1,0 +1,35 @@
+/* Reading a source's samples, in any order and from any thread. */
+#ifndef DPT_FORMATS_DATA_SAMPLE_H
+#define DPT_FORMATS_DATA_SAMPLE_H
+
+#include "formats/data/image.h"
+#include "formats/data/source.h"
+
+typedef struct dpt_source dpt_source;
+
+/* Copies MESSAGE, but what that points to must outlive the source. */
+DPT_MUST_USE dpt_status dpt_source_open(const Dpt__Source *message, dpt_source **out_source);
+void dpt_source_close(dpt_source *source); /* accepts NULL */
+int64_t dpt_source_size(const dpt_source *source);
+
+/* What one thread needs to read samples. Zeroed, it is ready. */
+typedef struct dpt_sample_scratch {
+    dpt_buffer record, numbers, transformed;
+    dpt_image_scratch image;
+} dpt_sample_scratch;
+void dpt_sample_scratch_free(dpt_sample_scratch *scratch);
+
+/* Where one field of a sample goes, and what it must be. */
+typedef struct dpt_sample_target {
+    const char *name;
+    uint32_t field;
+    dpt_type type;
+    const dpt_shape *shape;
+    void *data;
+} dpt_sample_target;
+
+/* RANDOM_KEY decides the crop and the mirror. An error names the source and the record. */
+DPT_MUST_USE dpt_status dpt_source_read(const dpt_source *source, dpt_sample_scratch *scratch, int64_t index,
+                                        uint64_t random_key, const dpt_sample_target *targets, size_t target_count);
+
+#endif

@@ -1,0 +1,25 @@
+/* Checkpoint files. */
+#ifndef DPT_FORMATS_PLAN_CHECKPOINT_H
+#define DPT_FORMATS_PLAN_CHECKPOINT_H
+
+#include "formats/plan/container.h"
+#include "support/shape.h"
+
+extern const dpt_container_format dpt_checkpoint_format;
+
+/* checkpoint.proto explains the fields. */
+typedef struct dpt_checkpoint {
+    int64_t iteration;
+    uint64_t seed;
+    int64_t batch, accumulate, samples;
+    bool shuffle;
+    const dpt_array *states; /* no name twice, and no handle */
+    size_t state_count;
+} dpt_checkpoint;
+
+/* The states live in ARENA, and their data points into BYTES. The caller names the file. */
+DPT_MUST_USE dpt_status dpt_checkpoint_parse(dpt_arena *arena, dpt_bytes bytes, dpt_checkpoint *out_checkpoint);
+/* Atomic and durable. */
+DPT_MUST_USE dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoint);
+
+#endif

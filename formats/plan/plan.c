@@ -1,0 +1,179 @@
+#include "formats/plan/plan.h"
+
+const dpt_container_format dpt_plan_format = {"dpt plan", 1, &dpt__plan__descriptor, "compile or copy it again"};
+
+#define REQUIRE(condition)                                                                                             \
+    do {                                                                                                               \
+        if (!(condition))                                                                                              \
+            return dpt_error("this plan is malformed (it fails '%s'); compile it again", #condition);                  \
+    } while (0)
+
+static bool is_index(int64_t index, size_t count)
+{
+    return index >= -1 && index < (int64_t)count;
+}
+
+static bool are_indices(const int32_t *indices, size_t count, size_t limit)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!is_index(indices[i], limit))
+            return false;
+    return true;
+}
+
+static dpt_status check_tensor(const Dpt__Plan *plan, Dpt__Type type, const Dpt__Shape *shape)
+{
+    dpt_shape checked;
+    REQUIRE((unsigned)type < DPT_TYPE_COUNT);
+    REQUIRE(shape || plan->n_missing || type == DPT__TYPE__TYPE_HANDLE);
+    return shape ? dpt_shape_make(shape->dims, shape->n_dims, &checked) : DPT_OK;
+}
+
+static dpt_status check_op(const Dpt__Plan *plan, const Dpt__Program *program, const Dpt__Op *op)
+{
+    REQUIRE(is_index(op->device, plan->devices) && (unsigned)op->role <= DPT__ROLE__UPDATE);
+    REQUIRE(are_indices(op->inputs, op->n_inputs, program->n_values));
+    REQUIRE(are_indices(op->outputs, op->n_outputs, program->n_values));
+    for (size_t i = 0; i < op->n_attrs; i++) {
+        const Dpt__Attr *attr = op->attrs[i];
+        REQUIRE(attr->kind != DPT__ATTR__KIND__INT || attr->n_ints == 1);
+        REQUIRE(attr->kind != DPT__ATTR__KIND__FLOAT || attr->n_floats == 1);
+    }
+    return DPT_OK;
+}
+
+static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *program)
+{
+    REQUIRE(program && program->rows >= 0 && program->rows <= INT32_MAX);
+    for (size_t i = 0; i < program->n_values; i++) {
+        const Dpt__Value *value = program->values[i];
+        DPT_TRY(check_tensor(plan, value->type, value->shape));
+        REQUIRE(is_index(value->device, plan->devices) && (unsigned)value->placement <= DPT__PLACEMENT__SLICED);
+        REQUIRE(is_index(value->state, plan->n_states) && is_index(value->input, program->n_inputs));
+    }
+    for (size_t i = 0; i < program->n_ops; i++)
+        DPT_TRY(check_op(plan, program, program->ops[i]));
+    for (size_t i = 0; i < program->n_inputs; i++) {
+        DPT_TRY(check_tensor(plan, program->inputs[i]->type, program->inputs[i]->sample));
+        REQUIRE(is_index(program->inputs[i]->source, program->n_sources));
+    }
+    for (size_t i = 0; i < program->n_outputs; i++) {
+        const Dpt__Output *output = program->outputs[i];
+        REQUIRE(output->n_values > 0 && (unsigned)output->kind <= DPT__OUTPUT__KIND__STOP);
+        for (size_t d = 0; d < output->n_values; d++)
+            REQUIRE(output->values[d] >= 0 && is_index(output->values[d], program->n_values));
+    }
+    return DPT_OK;
+}
+
+static dpt_status check_plan(const Dpt__Plan *plan)
+{
+    REQUIRE(plan->devices >= 1 && plan->devices <= DPT_MAX_DEVICES);
+    REQUIRE(plan->shards >= 1 && plan->shards <= DPT_MAX_SHARDS);
+    REQUIRE(plan->accumulate >= 1 && plan->schedule);
+    for (size_t i = 0; i < plan->n_states; i++) {
+        const Dpt__State *state = plan->states[i];
+        REQUIRE((unsigned)state->kind <= DPT__STATE__KIND__OPTIMIZER);
+        DPT_TRY(check_tensor(plan, state->type, state->shape));
+        for (size_t b = 0; b < state->n_blobs; b++)
+            DPT_TRY(check_tensor(plan, state->type, state->blobs[b]->shape));
+    }
+    DPT_TRY(check_program(plan, plan->init));
+    DPT_TRY(check_program(plan, plan->step));
+    if (plan->reference)
+        DPT_TRY(check_program(plan, plan->reference));
+    for (size_t i = 0; i < plan->n_tests; i++) {
+        REQUIRE(plan->tests[i]->batches >= 0);
+        DPT_TRY(check_program(plan, plan->tests[i]->batch));
+        if (plan->tests[i]->row)
+            DPT_TRY(check_program(plan, plan->tests[i]->row));
+    }
+    return DPT_OK;
+}
+
+dpt_status dpt_plan_parse(dpt_bytes bytes, dpt_plan *plan)
+{
+    if (!dpt_container_matches(&dpt_plan_format, bytes))
+        return dpt_error("this is not a dpt plan; make one with 'dpt-compile NET -o PLAN'");
+    dpt_container container;
+    DPT_TRY(dpt_container_read(&plan->arena, &dpt_plan_format, bytes, &container));
+    plan->message = container.body;
+    plan->tensors = container.tensors.items;
+    plan->tensor_count = container.tensors.count;
+    plan->checksum = container.checksum;
+    return check_plan(plan->message);
+}
+
+dpt_status dpt_plan_open(const char *path, dpt_plan *out_plan)
+{
+    *out_plan = (dpt_plan){0};
+    out_plan->path = dpt_arena_format(&out_plan->arena, "%s", path);
+    DPT_TRY(dpt_file_map(path, &out_plan->mapped));
+    return DPT_AT(dpt_plan_parse(out_plan->mapped, out_plan), "%s", path);
+}
+
+void dpt_plan_close(dpt_plan *plan)
+{
+    dpt_file_unmap(&plan->mapped);
+    dpt_arena_free(&plan->arena);
+}
+
+dpt_status dpt_plan_check_runnable(const dpt_plan *plan)
+{
+    if (plan->message->n_missing)
+        return DPT_AT(dpt_error("cannot run this plan: %s", plan->message->missing[0]), "%s", plan->path);
+    REQUIRE(plan->message->reference);
+    return DPT_OK;
+}
+
+dpt_shape dpt_plan_shape(const Dpt__Shape *shape)
+{
+    dpt_shape out = {.rank = shape ? (int)shape->n_dims : DPT_UNKNOWN_RANK};
+    for (int i = 0; i < out.rank; i++)
+        out.dims[i] = shape->dims[i];
+    return out;
+}
+
+Dpt__Shape *dpt_plan_shape_message(dpt_arena *arena, const dpt_shape *shape)
+{
+    if (!dpt_shape_known(shape))
+        return NULL;
+    Dpt__Shape *message = dpt_message_new(arena, &dpt__shape__descriptor);
+    message->n_dims = (size_t)shape->rank;
+    message->dims = dpt_arena_copy(arena, shape->dims, message->n_dims * sizeof *shape->dims);
+    return message;
+}
+
+size_t dpt_plan_value_bytes(const Dpt__Value *value)
+{
+    dpt_shape shape = dpt_plan_shape(value->shape);
+    return value->shape ? dpt_size_bytes((dpt_type)value->type, &shape) : 0;
+}
+
+const Dpt__Attr *dpt_plan_attr(const Dpt__Op *op, const char *name)
+{
+    for (size_t i = 0; i < op->n_attrs; i++)
+        if (dpt_equal(op->attrs[i]->name, name))
+            return op->attrs[i];
+    return NULL;
+}
+
+int64_t dpt_plan_int(const Dpt__Op *op, const char *name, int64_t fallback)
+{
+    const Dpt__Attr *attr = dpt_plan_attr(op, name);
+    return attr && attr->kind == DPT__ATTR__KIND__INT ? attr->ints[0] : fallback;
+}
+
+float dpt_plan_float(const Dpt__Op *op, const char *name, float fallback)
+{
+    const Dpt__Attr *attr = dpt_plan_attr(op, name);
+    if (attr && attr->kind == DPT__ATTR__KIND__INT)
+        return (float)attr->ints[0];
+    return attr && attr->kind == DPT__ATTR__KIND__FLOAT ? attr->floats[0] : fallback;
+}
+
+const char *dpt_plan_text(const Dpt__Op *op, const char *name, const char *fallback)
+{
+    const Dpt__Attr *attr = dpt_plan_attr(op, name);
+    return attr && attr->kind == DPT__ATTR__KIND__TEXT ? attr->text : fallback;
+}

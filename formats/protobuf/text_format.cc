@@ -1,0 +1,115 @@
+// The messages come from a descriptor set that the Makefile embeds, so there is no generated C++.
+#include "formats/protobuf/text_format.h"
+
+#include <google/protobuf/descriptor.pb.h>
+#include <google/protobuf/dynamic_message.h>
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/text_format.h>
+
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+namespace
+{
+namespace pb = google::protobuf;
+
+const unsigned char descriptor_set[] = {
+#include "proto/descriptors.inc"
+};
+
+class schema
+{
+  public:
+    schema()
+    {
+        pb::FileDescriptorSet files;
+        files.ParseFromArray(descriptor_set, sizeof descriptor_set);
+        for (const auto &file : files.file())
+            pool.BuildFile(file);
+    }
+
+    std::unique_ptr<pb::Message> make(const char *type)
+    {
+        return std::unique_ptr<pb::Message>(factory.GetPrototype(pool.FindMessageTypeByName(type))->New());
+    }
+
+  private:
+    pb::LogSilencer quiet; // names need not be UTF-8, and libprotobuf would log each that is not
+    pb::DescriptorPool pool;
+    pb::DynamicMessageFactory factory;
+};
+
+struct first_error : pb::io::ErrorCollector {
+    std::string message;
+    dpt_text_place at{};
+
+    void AddError(int line, int column, const std::string &text) override
+    {
+        if (message.empty()) {
+            message = text;
+            at = {line + 1, column + 1};
+        }
+    }
+};
+
+void *copy(const void *data, size_t size)
+{
+    void *memory = std::calloc(size + 1, 1);
+    if (!memory)
+        std::abort();
+    return size ? std::memcpy(memory, data, size) : memory;
+}
+
+bool give(bool ok, const std::string &data, dpt_text_result *result)
+{
+    result->data = static_cast<char *>(copy(data.data(), data.size()));
+    result->size = data.size();
+    return ok;
+}
+} // namespace
+
+bool dpt_text_parse(const char *type, const char *text, size_t size, int max_nesting, const char *const *locate,
+                    dpt_text_result *out_result)
+{
+    *out_result = {};
+    if (size > INT_MAX)
+        return give(false, "a text file may hold at most 2 GB; save it as binary", out_result);
+    schema types;
+    auto message = types.make(type);
+    first_error error;
+    pb::TextFormat::ParseInfoTree tree;
+    pb::TextFormat::Parser parser;
+    parser.RecordErrorsTo(&error);
+    parser.WriteLocationsTo(&tree);
+    parser.SetRecursionLimit(max_nesting);
+    pb::io::ArrayInputStream input(text, static_cast<int>(size));
+    if (!parser.Parse(&input, message.get())) {
+        out_result->error_at = error.at;
+        return give(false, error.message, out_result);
+    }
+    std::vector<dpt_text_place> places;
+    for (; *locate; locate++) {
+        const pb::FieldDescriptor *field = message->GetDescriptor()->FindFieldByName(*locate);
+        for (int i = 0; i < message->GetReflection()->FieldSize(*message, field); i++)
+            places.push_back({tree.GetLocation(field, i).line + 1, tree.GetLocation(field, i).column + 1});
+    }
+    out_result->places = static_cast<dpt_text_place *>(copy(places.data(), places.size() * sizeof(dpt_text_place)));
+    out_result->place_count = places.size();
+    return give(true, message->SerializeAsString(), out_result);
+}
+
+bool dpt_text_print(const char *type, const void *binary, size_t size, dpt_text_result *out_result)
+{
+    *out_result = {};
+    schema types;
+    auto message = types.make(type);
+    std::string text;
+    if (size > INT_MAX || !message->ParseFromArray(binary, static_cast<int>(size)) ||
+        !pb::TextFormat::PrintToString(*message, &text))
+        return give(false, "the message is too large to write as text", out_result);
+    return give(true, text, out_result);
+}
