@@ -34,7 +34,7 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(call sources,$(1))))
 PROTOS := $(wildcard proto/*.proto)
 GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h) $(BUILD)/gen/proto/descriptors.inc
 $(BUILD)/lib/base.a: $(call objects,$(call tree,support formats)) $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
-$(BUILD)/lib/compiler.a: $(call objects,passes compiler compiler/caffe compiler/caffe2)
+$(BUILD)/lib/compiler.a: $(call objects,$(call tree,passes compiler))
 $(BUILD)/lib/runtime.a: $(call objects,runtime runtime/comm runtime/cpu runtime/data runtime/kernels)
 $(BUILD)/lib/report.a: $(call objects,tools/report)
 $(BUILD)/lib/testing.a: $(call objects,test/support)

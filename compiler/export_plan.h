@@ -2,7 +2,7 @@
 #ifndef DPT_COMPILER_EXPORT_PLAN_H
 #define DPT_COMPILER_EXPORT_PLAN_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 /* The message lives in ARENA and points into the model. The model may be at any stage. */
 Dpt__Plan *dpt_export_plan(dpt_arena *arena, dpt_model *model);

@@ -2,7 +2,7 @@
 #ifndef DPT_COMPILER_SOURCES_H
 #define DPT_COMPILER_SOURCES_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 typedef struct dpt_reader {
     Dpt__Source *source; /* with the path that the net names; it must live in the model's arena */

@@ -1,6 +1,6 @@
 /* Assumes placements, and that what descends from a seed has the gradient role.
  * Guarantees that the ops that lead from a whole gradient to state are updates, and that each state has its kind. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 static bool follows_whole_gradient(const dpt_op *op, const bool *reduced)

@@ -1,7 +1,7 @@
 /* Assumes a forward step with shapes and losses, and that frozen weights are marked.
  * Guarantees that each parameter that a loss depends on has its gradient, by reverse mode, and that nothing else has
  * one unless it lies on the way. A gradient's parts are summed as soon as the last is there. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Assumes a step whose batch can be divided.
  * Guarantees that each partial that an op, an output or a state needs whole is summed once, straight after its writer,
  * and that each whole value that is paired with the batch is cut to this device's rows. Nothing is rescaled. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 static dpt_value *add_op(dpt_graph *graph, const dpt_op *near, dpt_op_kind kind, dpt_value *input,

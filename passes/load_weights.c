@@ -1,7 +1,7 @@
 /* Assumes a net as imported. Guarantees that each state that --weights (or the solver's `weights`) names starts from
  * the stored values, and that the summary says which were loaded, which are fresh and which were not used. A deploy
  * net's fresh layer never starts at zero; any other layer that does gets a warning. */
-#include "compiler/layers.h"
+#include "compiler/ops/layers.h"
 #include "formats/plan/plan.h"
 #include "formats/weights/read.h"
 #include "passes/passes.h"

@@ -2,7 +2,7 @@
  * that many outputs and fresh weights that are not all zero, in every graph and in the user's own net, for --save-net.
  */
 #include "compiler/caffe/files.h"
-#include "compiler/layers.h"
+#include "compiler/ops/layers.h"
 #include "formats/plan/plan.h"
 #include "passes/passes.h"
 

@@ -2,7 +2,7 @@
 #ifndef DPT_PASSES_PASSES_H
 #define DPT_PASSES_PASSES_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 typedef dpt_status dpt_pass(dpt_model *model);
 

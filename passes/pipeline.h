@@ -2,7 +2,7 @@
 #ifndef DPT_PASSES_PIPELINE_H
 #define DPT_PASSES_PIPELINE_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 typedef void dpt_pass_observer(dpt_model *model, const char *pass);
 

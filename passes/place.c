@@ -1,7 +1,7 @@
 /* Assumes that dead code is gone, so that only live ops can be refused.
  * Guarantees that every value of the step has its placement, that the batch can be divided as asked, and that a Sum
  * adds its partial terms before its whole ones, so that one reduce serves them all. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 static dpt_status group_partials(dpt_graph *graph, dpt_op *op)

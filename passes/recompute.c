@@ -2,7 +2,7 @@
  * Guarantees, where it saves much memory, that the backward pass works out a BatchNorm's output again from its input,
  * which it keeps anyway, and does not keep both. That costs one more pass over the value.
  * An output with an addend is kept, since the addend would have to be. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 static const double WORTHWHILE_BYTES = 128e6; /* on one device */

@@ -2,7 +2,7 @@
  * Guarantees that the backward pass then runs on gradients that are multiplied by a scale, which is state; that
  * whatever is not linear in them, and the log, sees them unscaled; and that no Update runs unless all of them are
  * finite. That test needs the gradients whole, so it follows the reduce, and every replica decides alike. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 enum { GRADIENT = 3, FACTOR = 6, SKIP = 7 }; /* among Update's inputs */

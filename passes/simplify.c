@@ -1,7 +1,7 @@
 /* Assumes placements.
  * Guarantees that no op is left that only passes a value on, and that nothing waits for a value whose shape is all that
  * it wants, where that shape is known and does not follow the batch. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 static bool undoes(const dpt_op *op, const dpt_op *before)

@@ -2,7 +2,7 @@
  * Guarantees that each split value has the rows of one device, and that each op that averages over the batch knows how
  * many replicas there are, so that it divides by the global count. The same rescaling serves --batch-size, the
  * reference step, and the one-row graph that ends a test pass. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 #include <inttypes.h>

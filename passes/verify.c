@@ -7,7 +7,7 @@
  *   - each mean over the batch divides by the global count;
  *   - each device reads only its own values and takes part in every collective, so all wait in the same order;
  *   - every state that a graph reads has been broadcast. */
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef DPT_COMPILER_CAFFE_FILES_H
 #define DPT_COMPILER_CAFFE_FILES_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 /* What to put before PATH, which the file NAMED_IN names, to reach it: "" if it is there from the working directory,
  * or else the nearest of that file's folder and its ancestors that has it. NULL if none does. */

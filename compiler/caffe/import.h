@@ -3,7 +3,7 @@
 #ifndef DPT_COMPILER_CAFFE_IMPORT_H
 #define DPT_COMPILER_CAFFE_IMPORT_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 /* FILE is a net or a solver. Fills the model's file, step, tests and states, and all that a solver gives. */
 DPT_MUST_USE dpt_status dpt_import_caffe(dpt_model *model, const dpt_net_file *file);

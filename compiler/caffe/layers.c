@@ -1,6 +1,6 @@
 /* The table of layer types, what their rules share, and the rules of the element-wise layers. */
 #include "compiler/caffe/net.h"
-#include "compiler/rules.h"
+#include "compiler/ops/rules.h"
 #include "formats/protobuf/message.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Softmax, the losses and Accuracy. Every division by the batch is an averaging op, and every count that depends on the
  * data is a sum, so that both are taken over the global batch. */
 #include "compiler/caffe/net.h"
-#include "compiler/rules.h"
+#include "compiler/ops/rules.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 /* The layers with blobs of their own, other than convolutions. */
 #include "compiler/caffe/net.h"
-#include "compiler/rules.h"
+#include "compiler/ops/rules.h"
 
 dpt_status dpt_caffe_inner_product(dpt_caffe_layer *layer)
 {

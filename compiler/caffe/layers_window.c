@@ -1,6 +1,6 @@
 /* The layers that slide a window over an image. */
 #include "compiler/caffe/net.h"
-#include "compiler/rules.h"
+#include "compiler/ops/rules.h"
 
 #include <inttypes.h>
 

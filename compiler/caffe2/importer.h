@@ -2,7 +2,7 @@
 #ifndef DPT_COMPILER_CAFFE2_IMPORTER_H
 #define DPT_COMPILER_CAFFE2_IMPORTER_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 
 typedef struct dpt_caffe2_op {
     const Caffe2__OperatorDef *def;

@@ -1,6 +1,6 @@
 /* One OperatorDef into ops: its arguments checked, its operands put in the row's slots, and NHWC switched to NCHW. */
 #include "compiler/caffe2/importer.h"
-#include "compiler/rules.h"
+#include "compiler/ops/rules.h"
 
 /* They choose an implementation, or are left over from Python's arg_scope. */
 static const char stray_arguments[] =

@@ -1,6 +1,6 @@
 /* CreateDB with TensorProtosDBInput or ImageInput becomes a source, and the reader's outputs become inputs. */
 #include "compiler/caffe2/importer.h"
-#include "compiler/rules.h"
+#include "compiler/ops/rules.h"
 #include "compiler/sources.h"
 #include "formats/protobuf/message.h"
 

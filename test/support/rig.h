@@ -3,7 +3,7 @@
 #ifndef DPT_TEST_SUPPORT_RIG_H
 #define DPT_TEST_SUPPORT_RIG_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 #include "test/support/check.h"
 #include "test/support/rig_session.h"
 

@@ -2,7 +2,7 @@
 #ifndef DPT_TOOLS_COMPILE_FLAGS_H
 #define DPT_TOOLS_COMPILE_FLAGS_H
 
-#include "compiler/caffe2/export.h"
+#include "compiler/caffe2/export/export.h"
 
 typedef struct dpt_compile_command {
     dpt_options options;

@@ -2,7 +2,7 @@
 #ifndef DPT_TOOLS_INSPECT_INSPECT_H
 #define DPT_TOOLS_INSPECT_INSPECT_H
 
-#include "compiler/model.h"
+#include "compiler/ir/model.h"
 #include "formats/plan/checkpoint.h"
 #include "tools/compile/flags.h"
 #include "tools/report/cost.h"

@@ -1,6 +1,6 @@
 /* Opens a plan, a checkpoint or a net. A net that cannot train is described as read, or with no loss as inference. */
 #include "compiler/export_plan.h"
-#include "compiler/placement.h"
+#include "compiler/ir/placement.h"
 #include "passes/pipeline.h"
 #include "tools/inspect/inspect.h"
 

@@ -123,7 +123,7 @@ int main(void)
          "## Caffe2 ops\n\n"
          "An argument that is not listed is refused, unless it only chooses an implementation, as `use_cudnn` does.\n"
          "`order` may be NCHW or NHWC. `name=0` means that only this value is implemented. A few arguments, such as\n"
-         "`relu`, `caffe` and `spatial`, are dpt's own; [compiler/ops.c](../compiler/ops.c) explains them.\n\n"
+         "`relu`, `caffe` and `spatial`, are dpt's own; [compiler/ops/ops.c](../compiler/ops/ops.c) explains them.\n\n"
          "dpt can differentiate a net through each op that has a gradient rule. A net that brings its own backward "
          "pass\n"
          "may also use the gradient ops, which take their forward op's arguments. With an op that is not listed, such "

@@ -2,7 +2,7 @@
 #ifndef DPT_TOOLS_REPORT_REPLICA_H
 #define DPT_TOOLS_REPORT_REPLICA_H
 
-#include "compiler/ops.h"
+#include "compiler/ops/ops.h"
 #include "formats/plan/plan.h"
 
 typedef struct dpt_replica_op {

@@ -1,0 +1,104 @@
+#include "compiler/ir/model.h"
+
+#include "compiler/ops/rules.h"
+
+#include <stdlib.h>
+
+dpt_model *dpt_model_create(const dpt_options *options)
+{
+    dpt_model *model = dpt_alloc(1, sizeof *model);
+    model->options = *options;
+    model->init = dpt_graph_create(&model->arena, "init");
+    model->step = dpt_graph_create(&model->arena, "step");
+    model->accumulate = 1;
+    dpt__schedule__init(&model->schedule);
+    return model;
+}
+
+void dpt_model_destroy(dpt_model *model)
+{
+    if (model)
+        dpt_arena_free(&model->arena);
+    free(model);
+}
+
+dpt_state *dpt_model_state(dpt_model *model, const char *name, dpt_type type, dpt_shape shape)
+{
+    if (dpt_map_get(&model->states_by_name, name)) {
+        const char *stem = name;
+        for (size_t suffix = model->states.count; dpt_map_get(&model->states_by_name, name); suffix++)
+            name = dpt_arena_format(&model->arena, "%s_%zu", stem, suffix);
+    }
+    dpt_state *state = DPT_NEW(&model->arena, dpt_state, 1);
+    *state = (dpt_state){name, type, shape, DPT_CONSTANT, (int)model->states.count, .lr_mult = 1, .decay_mult = 1};
+    DPT_PUSH(&model->arena, model->states, state);
+    dpt_map_set(&model->arena, &model->states_by_name, name, state);
+    return state;
+}
+
+void dpt_state_set_initial(dpt_state *state, dpt_value *value)
+{
+    if (state->initial)
+        state->initial->state = NULL;
+    state->initial = value;
+    value->state = state;
+}
+
+dpt_status dpt_model_fill(dpt_model *model, dpt_state *state, dpt_op_kind fill, dpt_attrs attrs)
+{
+    dpt_attrs all = {0};
+    DPT_FOR (attr, attrs)
+        dpt_attr_set(&model->arena, &all, attr);
+    dpt_attr_set(&model->arena, &all, DPT_INTS("shape", state->shape.dims, state->shape.rank));
+    dpt_attr_set(&model->arena, &all, DPT_INT("dtype", dpt_caffe2_type_number(state->type)));
+    dpt_builder builder = {model->init, state->name};
+    dpt_state_set_initial(state, dpt_build(&builder, fill, DPT_NO_INPUTS, state->name, all));
+    return builder.status;
+}
+
+dpt_status dpt_model_give(dpt_model *model, dpt_state *state, const void *data)
+{
+    int64_t index = (int64_t)model->tensors.count;
+    DPT_PUSH(&model->arena, model->tensors, (dpt_array){state->name, state->type, state->shape, data});
+    return dpt_model_fill(model, state, DPT_OP_GIVEN_TENSOR_FILL, DPT_ATTRS(DPT_INT("tensor", index)));
+}
+
+bool dpt_model_constant(const dpt_value *value, float *out_number)
+{
+    const dpt_state *state = value->state;
+    if (!state || state->kind != DPT_CONSTANT || state->type != DPT_FLOAT || !state->initial ||
+        !dpt_op_is(state->initial->producer, DPT_OP_CONSTANT_FILL))
+        return false;
+    *out_number = dpt_attr_float(&state->initial->producer->attrs, "value", 0);
+    return true;
+}
+
+void dpt_model_tell(dpt_model *model, dpt_strings *list, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text = dpt_vformat(format, args);
+    va_end(args);
+    DPT_PUSH(&model->arena, *list, dpt_arena_copy(&model->arena, text, strlen(text) + 1));
+    free(text);
+}
+
+dpt_graph_list dpt_model_graphs(dpt_model *model)
+{
+    dpt_graph_list graphs = {0};
+    DPT_PUSH(&model->arena, graphs, model->step);
+    DPT_FOR (test, model->tests) {
+        DPT_PUSH(&model->arena, graphs, test->batch);
+        if (test->row)
+            DPT_PUSH(&model->arena, graphs, test->row);
+    }
+    return graphs;
+}
+
+dpt_status dpt_model_each_graph(dpt_model *model, dpt_status (*rewrite)(dpt_graph *graph))
+{
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs)
+        DPT_TRY(rewrite(graph));
+    return DPT_OK;
+}

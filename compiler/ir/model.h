@@ -1,0 +1,78 @@
+/* All that one compile knows. An importer fills it, passes rewrite it, and an exporter writes it out. */
+#ifndef DPT_COMPILER_IR_MODEL_H
+#define DPT_COMPILER_IR_MODEL_H
+
+#include "compiler/ir/builder.h"
+#include "compiler/ir/solver.h"
+#include "formats/nets/net_file.h"
+#include "support/map.h"
+
+typedef struct dpt_test {
+    dpt_graph *batch;
+    dpt_graph *row;  /* made by split-batch, if `batches` is 0 */
+    int64_t batches; /* in a pass; 0: all the data */
+    bool is_derived; /* from the training net, so its batch may become one device's share of that net's */
+} dpt_test;
+
+/* Each adds invariants that the verifier checks from then on. */
+typedef enum {
+    DPT_STAGE_REDUCED = 1 << 0,
+    DPT_STAGE_SPLIT = 1 << 1,
+    DPT_STAGE_BROADCAST = 1 << 2,
+    DPT_STAGE_CLONED = 1 << 3,
+} dpt_stage;
+
+typedef struct dpt_model {
+    dpt_arena arena;
+    dpt_options options;
+    dpt_net_file file; /* the user's net; for a solver, the net that it trains */
+    const char *init_path;
+
+    DPT_VEC(dpt_state *) states;
+    dpt_map states_by_name;
+    DPT_VEC(dpt_array) tensors; /* given values, which GivenTensorFill indexes */
+    dpt_graph *init, *step, *reference;
+    DPT_VEC(dpt_test *) tests;
+
+    dpt_solver solver;
+    Dpt__Schedule schedule;
+    int64_t accumulate; /* batches to an update */
+    bool keeps_modes;   /* the net says for itself which layers run as in a test, so they are not switched */
+    bool has_gradients; /* it came with its own gradient and update ops */
+    const char *pass;   /* the one that is running, or that ran last */
+    unsigned stages;    /* the dpt_stage bits reached */
+    int64_t rows;       /* one device's share of the global batch; 0 if unknown */
+
+    dpt_strings notes, differences, missing; /* as in plan.proto */
+    dpt_strings warnings;
+} dpt_model;
+
+/* OPTIONS' strings and lists must outlive the model. */
+dpt_model *dpt_model_create(const dpt_options *options);
+void dpt_model_destroy(dpt_model *model);
+
+/* A new state of kind DPT_CONSTANT, with no initial value. If NAME is taken, it gets a suffix. */
+dpt_state *dpt_model_state(dpt_model *model, const char *name, dpt_type type, dpt_shape shape);
+/* Makes VALUE, of the init graph, STATE's initial value in the place of any other. */
+void dpt_state_set_initial(dpt_state *state, dpt_value *value);
+/* The same with a new fill op, which gets its shape and type from STATE. The caller places the error. */
+DPT_MUST_USE dpt_status dpt_model_fill(dpt_model *model, dpt_state *state, dpt_op_kind fill, dpt_attrs attrs);
+/* The same with given values. DATA must outlive the model. */
+DPT_MUST_USE dpt_status dpt_model_give(dpt_model *model, dpt_state *state, const void *data);
+/* Whether VALUE is a float that is the same in every step, because it is a state that one constant fills. */
+bool dpt_model_constant(const dpt_value *value, float *out_number);
+
+/* Adds a printf-style line to one of the model's lists: dpt_model_tell(model, &model->notes, ...). */
+DPT_PRINTF(3) void dpt_model_tell(dpt_model *model, dpt_strings *list, const char *format, ...);
+
+static inline int64_t dpt_model_replicas(const dpt_model *model)
+{
+    return model->options.devices * model->options.shards;
+}
+
+/* Every graph that reads inputs: the step, then the tests'. */
+typedef DPT_VEC(dpt_graph *) dpt_graph_list;
+dpt_graph_list dpt_model_graphs(dpt_model *model);
+DPT_MUST_USE dpt_status dpt_model_each_graph(dpt_model *model, dpt_status (*rewrite)(dpt_graph *graph));
+
+#endif

@@ -1,0 +1,29 @@
+#include "compiler/ir/options.h"
+
+#include <math.h>
+
+dpt_options dpt_options_default(void)
+{
+    return (dpt_options){.devices = 1,
+                         .shards = 1,
+                         .lr = NAN,
+                         .momentum = NAN,
+                         .weight_decay = NAN,
+                         .gamma = NAN,
+                         .power = NAN,
+                         .clip_gradients = NAN,
+                         .bucket_size_mb = -1,
+                         .dtype = "float",
+                         .emit = "plan"};
+}
+
+const dpt_input_option *dpt_options_take_input(const dpt_options *options, const char *name)
+{
+    DPT_FOR (input, options->inputs) {
+        if (dpt_equal(input->name, name)) {
+            input->used = true;
+            return input;
+        }
+    }
+    return NULL;
+}

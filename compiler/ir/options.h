@@ -1,0 +1,49 @@
+/* What the user asks of a compile. tools/compile has the flags. A zero, NULL or NaN means "not given". */
+#ifndef DPT_COMPILER_IR_OPTIONS_H
+#define DPT_COMPILER_IR_OPTIONS_H
+
+#include "support/flags.h"
+#include "support/shape.h"
+
+typedef struct dpt_input_option {
+    const char *name;
+    dpt_shape shape;
+    dpt_type type;
+    bool has_type;
+    bool used; /* set by whoever applies it; one that stays unused is an error */
+} dpt_input_option;
+
+typedef struct dpt_options {
+    const char *net, *init, *weights, *solver, *test_net, *save_net;
+    int64_t devices, shards;
+    DPT_VEC(dpt_input_option *) inputs;
+    dpt_strings outputs;
+    int64_t batch_size, batch_per_device, accumulate;
+
+    const char *train_data, *test_data, *db_type;
+    int64_t resize, crop;
+    bool mirror, rgb;
+    const char *mean, *std;
+    int64_t test_interval, test_iters;
+
+    const char *optimizer, *lr_policy;
+    double lr, momentum, weight_decay, gamma, power, clip_gradients;
+    int64_t stepsize, max_iter, warmup;
+    DPT_VEC(int64_t) stepvalues;
+    dpt_strings lr_mults, freeze;
+    int64_t num_labels;
+    bool freeze_bn, forward_only;
+
+    bool sync_bn, no_overlap, shard_optimizer, no_optimize;
+    double bucket_size_mb; /* negative if not given */
+    const char *dtype;     /* float, bf16 or float16 */
+    const char *emit;
+    const char *stop_after;
+} dpt_options;
+
+/* One device, one shard, and nothing else given. */
+dpt_options dpt_options_default(void);
+/* The --input for NAME, marked as used; or NULL. */
+const dpt_input_option *dpt_options_take_input(const dpt_options *options, const char *name);
+
+#endif

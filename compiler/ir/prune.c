@@ -1,0 +1,48 @@
+#include "compiler/ops/ops.h"
+
+static bool is_live(const dpt_value *value, const bool *live)
+{
+    return value && (value->state || live[value->id]);
+}
+
+/* Without its loss, SoftmaxWithLoss needs no label. */
+static void drop_unused_loss(dpt_op *op, const bool *live)
+{
+    if (!dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS) || is_live(op->outputs[1], live))
+        return;
+    op->info = &dpt_ops[DPT_OP_SOFTMAX];
+    op->type = op->info->name;
+    op->input_count = op->output_count = 1;
+    size_t kept = 0;
+    DPT_FOR (attr, op->attrs)
+        if (dpt_op_attr_kind(op->info, attr.name))
+            op->attrs.items[kept++] = attr;
+    op->attrs.count = kept;
+}
+
+void dpt_graph_prune(dpt_graph *graph)
+{
+    bool *live = DPT_VALUE_TABLE(graph, bool);
+    DPT_FOR (output, graph->outputs)
+        live[output->value->id] = true;
+    dpt_op_list ops = dpt_graph_take_ops(graph);
+    for (size_t at = ops.count; at-- > 0;) {
+        dpt_op *op = ops.items[at];
+        bool needed = false;
+        for (size_t i = 0; i < op->output_count; i++) {
+            needed |= is_live(op->outputs[i], live);
+            /* An op that dpt does not know counts its outputs by their place. */
+            if (!is_live(op->outputs[i], live) && !dpt_signature_requires(op->info->outputs, i) &&
+                !dpt_op_is(op, DPT_OP_UNKNOWN))
+                op->outputs[i] = NULL;
+        }
+        drop_unused_loss(op, live);
+        for (size_t i = 0; needed && i < op->input_count; i++)
+            if (op->inputs[i])
+                live[op->inputs[i]->id] = true;
+        ops.items[at] = needed ? op : NULL;
+    }
+    DPT_FOR (op, ops)
+        if (op)
+            dpt_graph_append(graph, op);
+}
