@@ -1,7 +1,7 @@
 # The only build system. All output goes under $(BUILD); local settings go in config.mk.
 #   make deps        install what the build and the tests need (Debian, Ubuntu)
 #   make             the programs, in build/bin
-#   make check       the tests; TESTS=test/lit/clone.test runs some. SANITIZE=1 builds them with ASan and UBSan
+#   make check       the tests; TESTS=test/lit/parallelise/clone.test runs some. SANITIZE=1 builds them with ASan and UBSan
 #   make demo        train LeNet on Fashion-MNIST, on 4 devices x 2 shards
 #   make bench       speed beside PyTorch and Caffe2; tools/bench/README.md has the other measurements
 #   make lint        clang-format, clang-tidy, ruff and mypy; `make format` mends the layout
