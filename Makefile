@@ -35,7 +35,7 @@ PROTOS := $(wildcard proto/*.proto)
 GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h) $(BUILD)/gen/proto/descriptors.inc
 $(BUILD)/lib/base.a: $(call objects,$(call tree,support formats)) $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 $(BUILD)/lib/compiler.a: $(call objects,$(call tree,passes compiler))
-$(BUILD)/lib/runtime.a: $(call objects,runtime runtime/comm runtime/cpu runtime/data runtime/kernels)
+$(BUILD)/lib/runtime.a: $(call objects,runtime $(addprefix runtime/,backend comm cpu data kernels load))
 $(BUILD)/lib/report.a: $(call objects,tools/report)
 $(BUILD)/lib/testing.a: $(call objects,test/support)
 layers = $(1:%=$(BUILD)/lib/%.a) $(BUILD)/lib/base.a

@@ -2,7 +2,7 @@
 #ifndef DPT_RUNTIME_ROUTINE_H
 #define DPT_RUNTIME_ROUTINE_H
 
-#include "runtime/node.h"
+#include "runtime/load/node.h"
 
 /* Where the values live that are not the routine's own. */
 typedef struct dpt_bindings {

@@ -3,7 +3,7 @@
 #define DPT_RUNTIME_CPU_CPU_H
 
 #include "runtime/cpu/vector.h"
-#include "runtime/node.h"
+#include "runtime/load/node.h"
 
 extern const dpt_backend dpt_cpu_backend;
 

@@ -1,9 +1,10 @@
-/* The CUDA back end, a module that runtime/backend.c loads. A device is a replica; several may share one GPU. */
+/* The CUDA back end, a module that runtime/backend/backend.c loads. A device is a replica; several may share one GPU.
+ */
 #ifndef DPT_RUNTIME_CUDA_GPU_H
 #define DPT_RUNTIME_CUDA_GPU_H
 
 #include "runtime/cuda/launch.h"
-#include "runtime/node.h"
+#include "runtime/load/node.h"
 
 #include <cublas_v2.h>
 #include <cudnn.h>

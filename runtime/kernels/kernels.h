@@ -3,7 +3,7 @@
 #ifndef DPT_RUNTIME_KERNELS_KERNELS_H
 #define DPT_RUNTIME_KERNELS_KERNELS_H
 
-#include "runtime/node.h"
+#include "runtime/load/node.h"
 
 extern const dpt_kernel dpt_arithmetic_kernels[], dpt_layer_kernels[], dpt_loss_kernels[], dpt_norm_kernels[],
     dpt_tensor_kernels[], dpt_update_kernels[];

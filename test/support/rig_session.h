@@ -3,7 +3,7 @@
 #define DPT_TEST_SUPPORT_RIG_SESSION_H
 
 #include "formats/plan/plan.h"
-#include "runtime/backend.h"
+#include "runtime/backend/backend.h"
 
 struct dpt_session;
 

@@ -1,6 +1,6 @@
 /* Chooses a back end. CUDA's is a module, and is loaded only once the driver has said that there is a GPU: NVIDIA's
  * libraries are large, and most machines lack them. Nothing is unloaded, as those libraries leave threads behind. */
-#include "runtime/backend.h"
+#include "runtime/backend/backend.h"
 
 #include "runtime/cpu/cpu.h"
 #include "support/version.h"

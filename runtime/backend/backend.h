@@ -1,7 +1,7 @@
 /* What a kind of device must provide. All the kernels in runtime/kernels are built from three things: formulas, matrix
  * products and convolutions. A back end may also replace whole kernels. Its vendor's headers stay inside it. */
-#ifndef DPT_RUNTIME_BACKEND_H
-#define DPT_RUNTIME_BACKEND_H
+#ifndef DPT_RUNTIME_BACKEND_BACKEND_H
+#define DPT_RUNTIME_BACKEND_BACKEND_H
 
 #include "runtime/comm/world.h"
 #include "runtime/kernels/formulas.h"

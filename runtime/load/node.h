@@ -1,11 +1,11 @@
 /* What a kernel's `prepare` works with. At load it asks for its operands in the layouts that it wants, and adds the
  * tasks that a run will execute; memory is placed afterwards, by the lifetimes that those requests imply. The first
  * error sticks in the node, and later calls still give tensors, so `prepare` need not check. */
-#ifndef DPT_RUNTIME_NODE_H
-#define DPT_RUNTIME_NODE_H
+#ifndef DPT_RUNTIME_LOAD_NODE_H
+#define DPT_RUNTIME_LOAD_NODE_H
 
 #include "formats/plan/plan.h"
-#include "runtime/backend.h"
+#include "runtime/backend/backend.h"
 
 typedef struct dpt_buffer {
     char *data; /* set by the time that tasks run */

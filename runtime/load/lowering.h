@@ -1,6 +1,6 @@
 /* What node.c and lower.c share while a routine is built. */
-#ifndef DPT_RUNTIME_LOWERING_H
-#define DPT_RUNTIME_LOWERING_H
+#ifndef DPT_RUNTIME_LOAD_LOWERING_H
+#define DPT_RUNTIME_LOAD_LOWERING_H
 
 #include "runtime/routine.h"
 

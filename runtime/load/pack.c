@@ -1,5 +1,5 @@
 /* Best fit, in one sweep. A training step frees memory much as a stack does, so little is lost between buffers. */
-#include "runtime/lowering.h"
+#include "runtime/load/lowering.h"
 
 #include <stdlib.h>
 

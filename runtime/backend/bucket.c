@@ -1,5 +1,5 @@
 /* Apart from backend.c, so that a module can call it without linking the other back ends. */
-#include "runtime/backend.h"
+#include "runtime/backend/backend.h"
 
 dpt_status dpt_bucket_exchange(const dpt_bucket *bucket, dpt_world *world, void *data)
 {

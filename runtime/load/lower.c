@@ -2,7 +2,7 @@
  * that the plan implies: for a reduce before its first reader, and for the other devices where shared weights change.
  */
 #include "runtime/kernels/kernels.h"
-#include "runtime/lowering.h"
+#include "runtime/load/lowering.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/lowering.h"
+#include "runtime/load/lowering.h"
 
 dpt_image_args dpt_image_of(const dpt_shape *shape, int64_t block)
 {
