@@ -3,7 +3,7 @@
 #   make             the programs, in build/bin
 #   make check       the tests; TESTS=test/lit/parallelise/clone.test runs some. SANITIZE=1 builds them with ASan and UBSan
 #   make demo        train LeNet on Fashion-MNIST, on 4 devices x 2 shards
-#   make bench       speed beside PyTorch and Caffe2; tools/bench/README.md has the other measurements
+#   make bench       speed beside PyTorch and Caffe2; tools/dev/bench/README.md has the other measurements
 #   make lint        clang-format, clang-tidy, ruff and mypy; `make format` mends the layout
 -include config.mk
 
@@ -25,7 +25,7 @@ C_FLAGS := -std=c11 -Wmissing-prototypes -fopenmp -fno-math-errno -fno-trapping-
 CXX_FLAGS := -std=c++17 $(COMMON) $(CXXFLAGS)
 LINK = $(CXX) $(SANITIZERS) -pthread -Wl,--as-needed $(LDFLAGS)
 
-# Sources are found by folder, so a new pass or kernel needs no line here. Rules for one purpose are in tools/make.
+# Sources are found by folder, so a new pass or kernel needs no line here. Rules for one purpose are in tools/dev/make.
 sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*.cc)))
 tree = $(shell find $(1) -type d)
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(call sources,$(1))))
@@ -93,12 +93,12 @@ $(BUILD)/gen/proto/descriptors.inc: $(PROTOS) | $(INSTALL_FIRST)
 	@od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
 
 # -MMD leaves out system headers, which is what the generated ones are taken for.
-OBJECTS := $(wildcard $(addprefix $(BUILD)/obj/,*/*.o */*/*.o */*/*/*.o))
+OBJECTS := $(wildcard $(addprefix $(BUILD)/obj/,*/*.o */*/*.o */*/*/*.o */*/*/*/*.o))
 $(OBJECTS): $(GENERATED)
 -include $(OBJECTS:.o=.d)
 
 deps:
-	@tools/install-deps
+	@tools/dev/install-deps
 
 TESTS ?= test
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard test/runtime/*.c))
@@ -120,4 +120,4 @@ check: all $(TEST_PROGRAMS)
 clean:
 	rm -rf $(BUILD)
 
-include $(wildcard tools/make/*.mk)
+include $(wildcard tools/dev/make/*.mk)

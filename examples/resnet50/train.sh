@@ -20,7 +20,7 @@ cat "$work/data.txt"
 samples=$(sed -n '1{s/,//g; s/.*: \([0-9]*\) .*/\1/p}' "$work/data.txt")
 classes=$(wc -l <"$work/train_lmdb/classes.txt")
 
-python3 -B "$(dirname "$0")/../../tools/bench/nets.py" resnet50 "$work" --classes "$classes"
+python3 -B "$(dirname "$0")/../../tools/dev/bench/nets.py" resnet50 "$work" --classes "$classes"
 
 # The rate falls tenfold every 30 epochs, and training ends after 90.
 stepsize=$(((30 * samples + BATCH - 1) / BATCH))

@@ -1,4 +1,4 @@
-# RUN: env PYTHONPATH=%root/tools/gpu:%root/test/support %python %s %t %build/double/bin
+# RUN: env PYTHONPATH=%root/tools/dev/gpu:%root/test/support %python %s %t %build/double/bin
 """What is wrong with the machine or the flags gives one line and exit 1, and NCCL never hangs a run."""
 
 import os

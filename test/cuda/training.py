@@ -1,4 +1,4 @@
-# RUN: env PYTHONPATH=%root/tools/gpu:%root/test/support %python %s %t %build/double/bin
+# RUN: env PYTHONPATH=%root/tools/dev/gpu:%root/test/support %python %s %t %build/double/bin
 """Training on the double gives the CPU's weights by every route that a reduce can take, and the flags do what they say."""
 
 import os

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from datasets import run, run_cases, says
 
-SCRIPTS = Path(sys.argv[2], "tools/bench")
+SCRIPTS = Path(sys.argv[2], "tools/dev/bench")
 BENCH = sys.executable, "-B", SCRIPTS / "bench.py"
 
 

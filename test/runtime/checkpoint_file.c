@@ -1,5 +1,5 @@
 // A checkpoint reads back as it was written, one of format version 1 still reads, and any damage is noticed.
-// RUN: %build/test/runtime/checkpoint_file %t %S/Inputs/version1.checkpoint
+// RUN: %build/test/runtime/checkpoint_file %t %root/test/released/Inputs/version1.checkpoint
 #include "formats/plan/checkpoint.h"
 #include "test/support/check.h"
 

@@ -1,4 +1,4 @@
-// RUN: rm -rf %t && mkdir %t && cd %t && %python %root/test/support/netdefs.py %S/Inputs/small.net
+// RUN: rm -rf %t && mkdir %t && cd %t && %python %root/test/support/netdefs.py %root/test/released/Inputs/small.net
 // RUN: %build/test/runtime/verify small.pbtxt
 /* A sound model, broken in each way that the verifier claims to catch. */
 #include "passes/passes.h"

@@ -85,9 +85,9 @@ check: cuda-double
 
 GPU_TESTS := $(filter $(BUILD)/test/runtime/kernels_%,$(TEST_PROGRAMS))
 gpu-check: all $(GPU_TESTS)
-	@PYTHONPATH=tools/bench $(PYTHON) -B tools/gpu/check.py $(BUILD)
+	@PYTHONPATH=tools/dev/bench $(PYTHON) -B tools/dev/gpu/check.py $(BUILD)
 
 endif
 
 bundle: all $(GPU_TESTS)
-	@tools/gpu/bundle $(BUILD)
+	@tools/dev/gpu/bundle $(BUILD)

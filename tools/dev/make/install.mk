@@ -55,5 +55,5 @@ dist:
 		--numeric-owner --exclude=__pycache__ $(SHIPPED)
 
 commands-page: $(PROGRAMS)
-	PATH="$(abspath $(BUILD))/bin:$$PATH" tools/commands-page >$(BUILD)/commands.md
+	PATH="$(abspath $(BUILD))/bin:$$PATH" tools/dev/pages/commands >$(BUILD)/commands.md
 	cp $(BUILD)/commands.md docs/commands.md

@@ -1,4 +1,4 @@
-BENCH := $(PYTHON) -B tools/bench/bench.py
+BENCH := $(PYTHON) -B tools/dev/bench/bench.py
 OTHER_BENCHES := $(addprefix bench-,memory scaling overlap jpegs)
 .PHONY: bench $(OTHER_BENCHES)
 

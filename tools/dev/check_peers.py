@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BATCH, UPDATES, DEVICES, SHARDS, CLASSES = 8, 5, 2, 2, 3
 IMAGE = (1, 28, 28)
 ALLOWED = 2e-5
@@ -147,7 +147,7 @@ class Checks:
 
     def peer(self, function: str, *arguments: str) -> "list[str]":
         python = self.peers / function.split("_")[0] / "bin/python"
-        return [str(python), "-B", str(ROOT / "tools/check_peers.py"), "--as-peer", function, *arguments]
+        return [str(python), "-B", str(ROOT / "tools/dev/check_peers.py"), "--as-peer", function, *arguments]
 
     def report(self, what: str, pairs: "list[tuple[Any, Any]]") -> None:
         differences = [difference(a.ravel(), b.ravel()) for a, b in pairs]

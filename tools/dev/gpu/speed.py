@@ -1,4 +1,4 @@
-"""The rates of dpt and of PyTorch on one GPU, for the nets of tools/bench, which must be on Python's path."""
+"""The rates of dpt and of PyTorch on one GPU, for the nets of tools/dev/bench, which must be on Python's path."""
 
 import importlib
 import json
