@@ -96,8 +96,8 @@ dpt_status dpt_gradients_await(const dpt_gradients *gradients, dpt_device *devic
     const dpt_backend *backend = device->shard->backend;
     for (int at = 0; at < gradients->ready_at[device->index]; at++)
         if (gradients->step->bindings.reduces[at])
-            DPT_TRY(backend->reduce_wait(device, gradients->step->bindings.reduces[at]));
-    return backend->sync(device);
+            DPT_TRY(backend->collectives.wait(device, gradients->step->bindings.reduces[at]));
+    return backend->device.sync(device);
 }
 
 /* Its memory may be another value's by now, in a net that updates some weights while backward goes on. */
@@ -140,8 +140,8 @@ dpt_status dpt_gradients_read(const dpt_gradients *gradients, size_t state, floa
     dpt_device *device = gradients->session->devices;
     const dpt_backend *backend = device->shard->backend;
     size_t count = (size_t)dpt_count(tensor);
-    DPT_TRY(backend->download(device, out_data, dpt_data(tensor), count * sizeof *out_data));
-    DPT_TRY(backend->sync(device));
+    DPT_TRY(backend->device.download(device, out_data, dpt_data(tensor), count * sizeof *out_data));
+    DPT_TRY(backend->device.sync(device));
     for (int64_t p = 1; p < tensor->parts; p++) {
         const float *part = (const float *)dpt_data(tensor) + p * tensor->part_stride;
         for (size_t i = 0; i < count; i++)

@@ -47,7 +47,7 @@ dpt_status dpt_routine_prefetch(const dpt_routine *routine, const void *const *i
     for (size_t i = 0, at = 0; i < routine->program->n_inputs; i++) {
         size_t bytes = input_bytes(routine, i);
         if (bytes)
-            DPT_TRY(device->shard->backend->prefetch(device, routine->staging + at, inputs[i], bytes));
+            DPT_TRY(device->shard->backend->device.prefetch(device, routine->staging + at, inputs[i], bytes));
         at += dpt_align(bytes, DPT_ALIGNMENT);
     }
     return DPT_OK;
@@ -75,19 +75,19 @@ dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *inf
 {
     dpt_device *device = routine->device;
     const dpt_backend *backend = device->shard->backend;
-    DPT_TRY(backend->upload(device, device->run, info, sizeof *info));
+    DPT_TRY(backend->device.upload(device, device->run, info, sizeof *info));
     for (size_t i = 0, at = 0; i < routine->program->n_inputs; i++) {
         size_t bytes = input_bytes(routine, i);
         void *to = dpt_data(routine->inputs[i]);
         if (bytes)
-            DPT_TRY(inputs ? backend->upload(device, to, inputs[i], bytes)
-                           : backend->collect(device, to, routine->staging + at, bytes));
+            DPT_TRY(inputs ? backend->device.upload(device, to, inputs[i], bytes)
+                           : backend->device.collect(device, to, routine->staging + at, bytes));
         at += dpt_align(bytes, DPT_ALIGNMENT);
     }
     task_list list = {routine, updates, observer};
-    if (!backend->repeat || observer)
+    if (!backend->device.repeat || observer)
         return run_tasks(&list);
-    return backend->repeat(device, (const char *)routine + updates, run_tasks, &list);
+    return backend->device.repeat(device, (const char *)routine + updates, run_tasks, &list);
 }
 
 bool dpt_output_is_scalar(const Dpt__Program *program, size_t index)
@@ -103,11 +103,11 @@ dpt_status dpt_routine_finish(const dpt_routine *routine, float *out_scalars)
     const dpt_backend *backend = device->shard->backend;
     const Dpt__Program *program = routine->program;
     dpt_run_info info = {0};
-    dpt_status status = backend->download(device, &info, device->run, sizeof info);
+    dpt_status status = backend->device.download(device, &info, device->run, sizeof info);
     for (size_t i = 0; !status && out_scalars && i < program->n_outputs; i++)
         if (dpt_output_is_scalar(program, i))
-            status = backend->download(device, &out_scalars[i], dpt_data(routine->outputs[i]), sizeof(float));
-    DPT_TRY(dpt_status_first(status, backend->sync(device)));
+            status = backend->device.download(device, &out_scalars[i], dpt_data(routine->outputs[i]), sizeof(float));
+    DPT_TRY(dpt_status_first(status, backend->device.sync(device)));
     if (!info.faulty_op)
         return DPT_OK;
     return DPT_AT(dpt_error("expected a label from 0 to %" PRId32 ", found %" PRId32 " in %s batch %" PRId64

@@ -128,7 +128,7 @@ static dpt_status join(dpt_session *s)
 static dpt_status create_routines(void *context, int index)
 {
     dpt_session *s = context;
-    DPT_TRY(s->shard.backend->enter(&s->devices[index]));
+    DPT_TRY(s->shard.backend->device.enter(&s->devices[index]));
     for (size_t i = index ? DPT_STEP_PROGRAM : DPT_INIT_PROGRAM; i < s->program_count; i++) {
         dpt_loaded *loaded = &s->programs[i];
         if (loaded->program)
@@ -146,8 +146,9 @@ static dpt_status place_routines(dpt_session *s, int index)
         bytes =
             s->programs[i].routines[index].scratch_bytes > bytes ? s->programs[i].routines[index].scratch_bytes : bytes;
     dpt_routine *step = &s->programs[DPT_STEP_PROGRAM].routines[index];
-    size_t staged =
-        s->options.prefetches && s->shard.backend->prefetch && step->program ? dpt_routine_staging_bytes(step) : 0;
+    size_t staged = s->options.prefetches && s->shard.backend->device.prefetch && step->program
+                        ? dpt_routine_staging_bytes(step)
+                        : 0;
     void *scratch;
     DPT_TRY(dpt_storage_alloc(&s->storage, index, bytes + staged + sizeof(dpt_run_info), &scratch));
     step->staging = staged ? (char *)scratch + bytes : NULL;
@@ -185,7 +186,7 @@ static dpt_status initialise(dpt_session *s)
 {
     const dpt_routine *init = s->programs[DPT_INIT_PROGRAM].routines;
     if (dpt_world_rank(s->shard.world) == 0) {
-        DPT_TRY(s->shard.backend->enter(s->devices));
+        DPT_TRY(s->shard.backend->device.enter(s->devices));
         DPT_TRY(dpt_routine_start(init, &(dpt_run_info){dpt_session_seed(s), .batch = -1}, NULL, true, NULL));
         DPT_TRY(dpt_routine_finish(init, NULL));
     }

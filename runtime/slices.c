@@ -9,9 +9,10 @@ static dpt_status download(const dpt_storage *s, const dpt_history_slice *slice,
     dpt_device *device = &s->devices[slice->device];
     const dpt_backend *backend = s->shard->backend;
     const float *whole = (const void *)(s->blocks[slice->device] + s->offsets[slice->state]);
-    DPT_TRY(backend->enter(device));
-    DPT_TRY(backend->download(device, out_whole + slice->first, whole + slice->first, slice->count * sizeof *whole));
-    return backend->sync(device);
+    DPT_TRY(backend->device.enter(device));
+    DPT_TRY(
+        backend->device.download(device, out_whole + slice->first, whole + slice->first, slice->count * sizeof *whole));
+    return backend->device.sync(device);
 }
 
 /* Each element has one owner, and the others add -0, which alone leaves the bits of every float as they are. */

@@ -87,7 +87,7 @@ static dpt_status run_batch(void *context, int index)
     struct dpt_prefetch ahead = s->prefetches[index];
     s->prefetches[index] = (struct dpt_prefetch){0};
     DPT_TRY(ahead.status);
-    DPT_TRY(s->shard.backend->enter(routine->device));
+    DPT_TRY(s->shard.backend->device.enter(routine->device));
     if (!ahead.is_made)
         DPT_TRY(
             dpt_task_run(&(dpt_task){take_inputs, .state = context, .is_input = true}, routine->device, s->observer));
@@ -147,10 +147,10 @@ dpt_status dpt_session_read_output(dpt_session *session, size_t index, void *out
     size_t bytes = dpt_plan_value_bytes(value);
     for (int d = 0; d < (value->placement == DPT__PLACEMENT__SPLIT ? session->shard.devices : 1); d++) {
         dpt_device *device = &session->devices[d];
-        DPT_TRY(backend->enter(device));
-        DPT_TRY(backend->download(device, (char *)out_data + (size_t)d * bytes, dpt_data(routines[d].outputs[index]),
-                                  bytes));
-        DPT_TRY(backend->sync(device));
+        DPT_TRY(backend->device.enter(device));
+        DPT_TRY(backend->device.download(device, (char *)out_data + (size_t)d * bytes,
+                                         dpt_data(routines[d].outputs[index]), bytes));
+        DPT_TRY(backend->device.sync(device));
     }
     return DPT_OK;
 }

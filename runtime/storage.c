@@ -13,8 +13,8 @@ size_t dpt_state_bytes(const Dpt__State *state)
 dpt_status dpt_storage_alloc(dpt_storage *storage, int device, size_t size_bytes, void **out_memory)
 {
     dpt_device *owner = &storage->devices[device];
-    DPT_TRY(storage->shard->backend->enter(owner));
-    DPT_TRY(storage->shard->backend->alloc(owner, size_bytes, out_memory));
+    DPT_TRY(storage->shard->backend->device.enter(owner));
+    DPT_TRY(storage->shard->backend->device.alloc(owner, size_bytes, out_memory));
     DPT_PUSH(&storage->arena, storage->allocations, (dpt_allocation){owner, *out_memory, size_bytes});
     return DPT_OK;
 }
@@ -30,7 +30,7 @@ size_t dpt_storage_bytes(const dpt_storage *storage)
 void dpt_storage_destroy(dpt_storage *storage)
 {
     DPT_FOR (allocation, storage->allocations)
-        storage->shard->backend->free(allocation.device, allocation.memory, allocation.size_bytes);
+        storage->shard->backend->device.free(allocation.device, allocation.memory, allocation.size_bytes);
     dpt_arena_free(&storage->arena);
     *storage = (dpt_storage){0};
 }
@@ -39,7 +39,7 @@ void dpt_storage_destroy(dpt_storage *storage)
 static bool *find_private_states(dpt_storage *storage, const Dpt__Program *step)
 {
     bool *is_private = DPT_NEW(&storage->arena, bool, storage->plan->n_states);
-    memset(is_private, !storage->shard->backend->shares_memory || storage->shard->devices == 1,
+    memset(is_private, !storage->shard->backend->device.shares_memory || storage->shard->devices == 1,
            storage->plan->n_states);
     for (size_t at = 0; at < step->n_ops; at++) {
         const Dpt__Op *op = step->ops[at];
@@ -199,7 +199,7 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
 {
     const Dpt__Op *op = program->ops[at];
     DPT_TRY(check_reduce(s, program, op));
-    bool shares = s->shard->backend->shares_memory;
+    bool shares = s->shard->backend->device.shares_memory;
     size_t devices = (size_t)s->shard->devices, members = op->n_inputs / devices, deferred_bytes;
     bool scatters = dpt_equal(op->type, "ReduceScatter");
     size_t *offsets = DPT_NEW(&s->arena, size_t, members),
@@ -226,7 +226,7 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
     }
     dpt_bucket bucket = {data, bytes / dpt_type_size(type), type, deferred_bytes / dpt_type_size(type),
                          scatters ? DPT_REDUCE_SCATTER : DPT_ALLREDUCE};
-    return s->shard->backend->reduce_create(s->shard, &bucket, &bindings->reduces[at]);
+    return s->shard->backend->collectives.create(s->shard, &bucket, &bindings->reduces[at]);
 }
 
 static dpt_status bind_gather(dpt_storage *s, const Dpt__Program *program, size_t at, dpt_bindings *bindings)
@@ -248,9 +248,9 @@ static dpt_status bind_gather(dpt_storage *s, const Dpt__Program *program, size_
     if (!sound)
         return dpt_error("an Allgather does not name each device's weights once; compile the plan again");
     size_t count = pad_for_slices(s, bytes) / sizeof(float);
-    bool is_idle = s->shard->backend->shares_memory && s->shard->slices == 1;
+    bool is_idle = s->shard->backend->device.shares_memory && s->shard->slices == 1;
     dpt_bucket bucket = {data, count, DPT_FLOAT, is_idle ? count : 0, DPT_ALLGATHER};
-    return s->shard->backend->reduce_create(s->shard, &bucket, &bindings->reduces[at]);
+    return s->shard->backend->collectives.create(s->shard, &bucket, &bindings->reduces[at]);
 }
 
 /* Of the devices that have the same slice, the first speaks for all. */
@@ -293,9 +293,9 @@ dpt_status dpt_storage_bind(dpt_storage *storage, const Dpt__Program *program, d
 static dpt_status read_bytes(dpt_storage *s, size_t offset, size_t size_bytes, void *out_data)
 {
     const dpt_backend *backend = s->shard->backend;
-    DPT_TRY(backend->enter(s->devices));
-    DPT_TRY(backend->download(s->devices, out_data, s->blocks[0] + offset, size_bytes));
-    return backend->sync(s->devices);
+    DPT_TRY(backend->device.enter(s->devices));
+    DPT_TRY(backend->device.download(s->devices, out_data, s->blocks[0] + offset, size_bytes));
+    return backend->device.sync(s->devices);
 }
 
 static dpt_status write_bytes(dpt_storage *s, size_t offset, size_t size_bytes, const void *data)
@@ -303,9 +303,9 @@ static dpt_status write_bytes(dpt_storage *s, size_t offset, size_t size_bytes, 
     const dpt_backend *backend = s->shard->backend;
     for (int d = 0; d < s->shard->devices && (!d || offset < s->private_bytes); d++) {
         size_t size = d && offset + size_bytes > s->private_bytes ? s->private_bytes - offset : size_bytes;
-        DPT_TRY(backend->enter(&s->devices[d]));
-        DPT_TRY(backend->upload(&s->devices[d], s->blocks[d] + offset, data, size));
-        DPT_TRY(backend->sync(&s->devices[d]));
+        DPT_TRY(backend->device.enter(&s->devices[d]));
+        DPT_TRY(backend->device.upload(&s->devices[d], s->blocks[d] + offset, data, size));
+        DPT_TRY(backend->device.sync(&s->devices[d]));
     }
     return DPT_OK;
 }

@@ -22,7 +22,7 @@ static dpt_status run_share(void *context, int index)
                               (job->batches - replica + s->replicas - 1) / s->replicas};
     if (!range.batches)
         return DPT_OK;
-    DPT_TRY(s->shard.backend->enter(routine->device));
+    DPT_TRY(s->shard.backend->device.enter(routine->device));
     dpt_stream *stream = dpt_stream_create(job->loader, range);
     float *scalars = s->scalars + (size_t)index * s->most_outputs;
     dpt_status status = DPT_OK;

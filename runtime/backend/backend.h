@@ -88,18 +88,11 @@ typedef struct dpt_kernel {
 
 typedef dpt_status dpt_work(void *context);
 
-/* Calls for a device come from one thread at a time, and take effect in order; only `sync` need wait for them. */
-struct dpt_backend {
-    const char *name;
+/* Memory and order. Calls for a device come from one thread at a time, and take effect in order, as launches do; only
+ * `sync` need wait for them. */
+typedef struct dpt_device_calls {
     /* Its devices can read each other's memory. Weights are then kept once, and each device updates a slice. */
     bool shares_memory;
-    bool likes_long_rows; /* one item of a grid may be much work, as on a CPU */
-    const dpt_kernel *kernels;
-
-    dpt_status (*create)(dpt_shard *shard);
-    /* Both accept a half-made one. `quiesce` ends all work in flight, and precedes the freeing of memory. */
-    void (*quiesce)(dpt_shard *shard);
-    void (*destroy)(dpt_shard *shard);
     /* Precedes a thread's calls for a device. */
     dpt_status (*enter)(dpt_device *device);
     /* Zeroed, and aligned to DPT_ALIGNMENT. */
@@ -109,25 +102,42 @@ struct dpt_backend {
     dpt_status (*upload)(dpt_device *device, void *to, const void *from, size_t size_bytes);
     dpt_status (*download)(dpt_device *device, void *to, const void *from, size_t size_bytes);
     dpt_status (*sync)(dpt_device *device);
-    dpt_status (*launch)(dpt_device *device, dpt_formula formula, const dpt_args *args);
-
     /* Optional, as a pair. `prefetch` is an upload that goes on beside the device's work. `collect` copies what it
      * brought to elsewhere on the device, and the next prefetch may then overwrite it. */
     dpt_status (*prefetch)(dpt_device *device, void *to, const void *from, size_t size_bytes);
     dpt_status (*collect)(dpt_device *device, void *to, const void *from, size_t size_bytes);
     /* Optional. Has the effect of WORK, which makes the same calls whenever KEY is the same, and so may be replayed. */
     dpt_status (*repeat)(dpt_device *device, const void *key, dpt_work *work, void *context);
+} dpt_device_calls;
 
+/* Arithmetic: all that the kernels see of a back end. */
+typedef struct dpt_compute_calls {
+    bool likes_long_rows;      /* one item of a grid may be much work, as on a CPU */
+    const dpt_kernel *kernels; /* its own, which replace the shared ones */
+    dpt_status (*launch)(dpt_device *device, dpt_formula formula, const dpt_args *args);
     /* These three work at load: they choose, and add tasks to NODE. `conv_layouts` sees no tensors yet. */
     void (*add_gemm)(dpt_node *node, const dpt_gemm *gemm);
     void (*conv_layouts)(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
     void (*add_conv)(dpt_node *node, const dpt_conv *conv);
+} dpt_compute_calls;
 
-    /* Collectives over all devices and shards. Every device starts each reduce in the same order, goes on, and waits
-     * before it reads the result. What `reduce_create` makes lasts until `destroy`. */
-    dpt_status (*reduce_create)(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
-    dpt_status (*reduce_start)(dpt_device *device, void *reduce);
-    dpt_status (*reduce_wait)(dpt_device *device, void *reduce);
+/* Collectives over all devices and shards. Every device starts each in the same order, goes on, and waits before it
+ * reads the result. What `create` makes lasts until the back end is destroyed. */
+typedef struct dpt_collective_calls {
+    dpt_status (*create)(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
+    dpt_status (*start)(dpt_device *device, void *reduce);
+    dpt_status (*wait)(dpt_device *device, void *reduce);
+} dpt_collective_calls;
+
+struct dpt_backend {
+    const char *name;
+    dpt_status (*create)(dpt_shard *shard);
+    /* Both accept a half-made one. `quiesce` ends all work in flight, and precedes the freeing of memory. */
+    void (*quiesce)(dpt_shard *shard);
+    void (*destroy)(dpt_shard *shard);
+    dpt_device_calls device;
+    dpt_compute_calls compute;
+    dpt_collective_calls collectives;
 };
 
 /* What a back end that is a shared library exports. It has its own copy of the runtime's code that it calls. */

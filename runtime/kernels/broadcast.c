@@ -85,7 +85,7 @@ void dpt_add_sum_to(dpt_node *node, dpt_operand y, dpt_tensor *x, dpt_tensor *fa
     args.groups = args.axes[1];
     args.columns = args.axes[3];
     if (args.rows == args.axes[4] && args.rows > 1 && args.groups == 1 && args.columns <= SHORT_COLUMN && !factor &&
-        scale == 1 && node->device->shard->backend->likes_long_rows)
+        scale == 1 && node->device->shard->backend->compute.likes_long_rows)
         DPT_LAUNCH(node, sum_columns, ((dpt_args){.groups = args.columns, .columns = args.rows}), y.tensor, x);
     else
         DPT_LAUNCH(node, sum_axes, args, y.tensor, x, factor);

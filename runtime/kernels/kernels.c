@@ -12,7 +12,8 @@ const dpt_kernel *dpt_kernel_find(const dpt_shard *shard, const char *op)
 {
     static const dpt_kernel *const tables[] = {dpt_layer_kernels,      dpt_norm_kernels, dpt_update_kernels,
                                                dpt_arithmetic_kernels, dpt_loss_kernels, dpt_tensor_kernels};
-    const dpt_kernel *kernel = shard && !shard->options.portable_only ? find(shard->backend->kernels, op) : NULL;
+    const dpt_kernel *kernel =
+        shard && !shard->options.portable_only ? find(shard->backend->compute.kernels, op) : NULL;
     for (size_t i = 0; !kernel && i < DPT_COUNT(tables); i++)
         kernel = find(tables[i], op);
     return kernel;

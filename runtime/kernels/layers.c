@@ -18,7 +18,7 @@ dpt_status dpt_precision_of(const Dpt__Op *op, dpt_precision *out_precision)
 static void add_gemm(dpt_node *node, dpt_gemm gemm)
 {
     if (dpt_node_check(node, dpt_precision_of(node->op, &gemm.precision)))
-        backend_of(node)->add_gemm(node, &gemm);
+        backend_of(node)->compute.add_gemm(node, &gemm);
 }
 
 /* X is [m, k] and Y is [m, n]. W is [n, k], or with `transpose` [k, n]. */
@@ -94,8 +94,8 @@ static conv_op conv_of(dpt_node *node, dpt_shape out)
                    .window = window_of(node),
                    .groups = dpt_plan_int(node->op, "group", 1)}};
     dpt_node_check(node, dpt_precision_of(node->op, &op.conv.precision));
-    backend_of(node)->conv_layouts(node, &op.conv, transposed ? &op.out_block : &op.in_block,
-                                   transposed ? &op.in_block : &op.out_block);
+    backend_of(node)->compute.conv_layouts(node, &op.conv, transposed ? &op.out_block : &op.in_block,
+                                           transposed ? &op.in_block : &op.out_block);
     return op;
 }
 
@@ -112,7 +112,7 @@ static void add_conv(dpt_node *node, dpt_conv conv, int pass, dpt_tensor *in, dp
     conv.y = transposed ? in : out;
     conv.w = w;
     if (!node->status)
-        backend_of(node)->add_conv(node, &conv);
+        backend_of(node)->compute.add_conv(node, &conv);
 }
 
 static void conv(dpt_node *node)
@@ -154,7 +154,7 @@ static dpt_args pool_args(dpt_node *node, const dpt_shape *x, const dpt_shape *y
     args.pool.window = window_of(node);
     memcpy(args.pool.in, x->dims + 2, sizeof args.pool.in);
     memcpy(args.pool.out, y->dims + 2, sizeof args.pool.out);
-    args.pool.run = backend_of(node)->likes_long_rows ? grid->dims[3] : 1;
+    args.pool.run = backend_of(node)->compute.likes_long_rows ? grid->dims[3] : 1;
     args.pool.divisor = dpt_plan_int(node->op, "caffe", 0)               ? DPT_COUNT_PADDED
                         : dpt_plan_int(node->op, "count_include_pad", 0) ? DPT_COUNT_WINDOW
                                                                          : DPT_COUNT_INSIDE;

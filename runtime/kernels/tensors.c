@@ -107,7 +107,7 @@ typedef struct {
 static dpt_status run_upload(void *state, dpt_device *device)
 {
     const upload *u = state;
-    return device->shard->backend->upload(device, dpt_data(u->to), u->from.data, u->from.size);
+    return device->shard->backend->device.upload(device, dpt_data(u->to), u->from.data, u->from.size);
 }
 
 static void given_fill(dpt_node *node)

@@ -32,7 +32,7 @@ static dpt_status follow_layers(dpt_callbacks *c, dpt_device *device, const dpt_
     if (op && (task->is_wait || op->role == DPT__ROLE__UPDATE || dpt_equal(op->type, "StopRequest")))
         op = NULL;
     if (op || last)
-        DPT_TRY(device->shard->backend->sync(device));
+        DPT_TRY(device->shard->backend->device.sync(device));
     change_layer(c, op);
     return DPT_OK;
 }

@@ -16,12 +16,12 @@ typedef struct {
 
 static dpt_status run_reduce_start(void *reduce, dpt_device *device)
 {
-    return device->shard->backend->reduce_start(device, reduce);
+    return device->shard->backend->collectives.start(device, reduce);
 }
 
 static dpt_status run_reduce_wait(void *reduce, dpt_device *device)
 {
-    return device->shard->backend->reduce_wait(device, reduce);
+    return device->shard->backend->collectives.wait(device, reduce);
 }
 
 static dpt_status run_barrier(void *unused, dpt_device *device)

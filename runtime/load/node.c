@@ -260,7 +260,7 @@ static dpt_status run_launch(void *state, dpt_device *device)
     for (size_t i = 0; i < DPT_MAX_OPERANDS; i++)
         l->args.p[i] = dpt_data(l->operands[i]);
     l->args.run = device->run;
-    return device->shard->backend->launch(device, l->formula, &l->args);
+    return device->shard->backend->compute.launch(device, l->formula, &l->args);
 }
 
 void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tensor *const operands[DPT_MAX_OPERANDS])

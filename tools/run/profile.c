@@ -26,7 +26,7 @@ static dpt_phase phase_of(const dpt_task *task)
 static dpt_status clock_task(void *context, dpt_device *device, const dpt_task *task, bool has_run)
 {
     dpt_profile *profile = context;
-    DPT_TRY(device->shard->backend->sync(device));
+    DPT_TRY(device->shard->backend->device.sync(device));
     if (!has_run) {
         profile->starts[device->index] = dpt_now();
         return DPT_OK;
