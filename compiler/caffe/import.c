@@ -158,9 +158,9 @@ static dpt_status add_tests(dpt_caffe_import *import, const dpt_net_file *file, 
                 model->options.test_iters || !model->options.test_data ? model->options.test_iters : chosen.batches;
             continue;
         }
-        dpt_test *added = DPT_NEW(&model->arena, dpt_test, 1);
-        *added = (dpt_test){dpt_graph_create(&model->arena, test_name(&model->arena, &tests, chosen_at)),
-                            .batches = chosen.batches};
+        dpt_test_net *added = DPT_NEW(&model->arena, dpt_test_net, 1);
+        *added = (dpt_test_net){dpt_graph_create(&model->arena, test_name(&model->arena, &tests, chosen_at)),
+                                .batches = chosen.batches};
         bool has_loss;
         DPT_TRY(build(import, chosen, added->batch, &has_loss));
         if (reads_data(added->batch) || model->options.test_data)

@@ -268,7 +268,7 @@ static dpt_status add_test_net(importer *im, const char *path)
     if (!file.netdef)
         return DPT_AT(dpt_error("expected a Caffe2 NetDef, as the training net is"), "%s", path);
     dpt_caffe2_net_add(&model->arena, &file, file.netdef, net);
-    dpt_test *test = DPT_NEW(&model->arena, dpt_test, 1);
+    dpt_test_net *test = DPT_NEW(&model->arena, dpt_test_net, 1);
     test->batch = dpt_graph_create(&model->arena, file.netdef->name ? file.netdef->name : "test");
     DPT_PUSH(&model->arena, model->tests, test);
     DPT_TRY(dpt_caffe2_refuse_parallel(&model->arena, net));

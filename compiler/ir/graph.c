@@ -31,7 +31,7 @@ dpt_value *dpt_graph_input(dpt_graph *graph, const char *name, dpt_type type, dp
     value->type = type;
     value->shape = shape;
     value->placement = DPT_SPLIT;
-    value->input = DPT_NEW(graph->arena, dpt_input, 1);
+    value->input = DPT_NEW(graph->arena, dpt_input_info, 1);
     value->input->name = name;
     DPT_PUSH(graph->arena, graph->inputs, value);
     return value;
@@ -52,10 +52,10 @@ dpt_value *dpt_graph_state(dpt_graph *graph, dpt_state *state)
     return *slot;
 }
 
-dpt_output *dpt_graph_output(dpt_graph *graph, const char *name, dpt_output_kind kind, dpt_value *value)
+dpt_output_info *dpt_graph_output(dpt_graph *graph, const char *name, dpt_output_kind kind, dpt_value *value)
 {
-    dpt_output *output = DPT_NEW(graph->arena, dpt_output, 1);
-    *output = (dpt_output){name, kind, value};
+    dpt_output_info *output = DPT_NEW(graph->arena, dpt_output_info, 1);
+    *output = (dpt_output_info){name, kind, value};
     DPT_PUSH(graph->arena, graph->outputs, output);
     return output;
 }

@@ -34,12 +34,12 @@ typedef struct dpt_state {
 } dpt_state;
 
 /* Its value has the type and shape. */
-typedef struct dpt_input {
+typedef struct dpt_input_info {
     const char *name;
     Dpt__Source *source; /* NULL: it must be fed */
     uint32_t field;
     int64_t classes; /* for a label, how many */
-} dpt_input;
+} dpt_input_info;
 
 struct dpt_value {
     const char *name;
@@ -49,7 +49,7 @@ struct dpt_value {
     dpt_placement placement;
     int device;
     dpt_op *producer; /* NULL for an input, and for a state as the step finds it */
-    dpt_input *input;
+    dpt_input_info *input;
     dpt_state *state;         /* with a producer, this is the state as the step leaves it */
     const dpt_attr *constant; /* the integers of a shape or a list of sizes, where they are known */
     dpt_value *replacement;   /* dpt_graph_append has ops read that value instead */
@@ -71,12 +71,12 @@ struct dpt_op {
     int device;
 };
 
-typedef struct dpt_output {
+typedef struct dpt_output_info {
     const char *name;
     dpt_output_kind kind;
     dpt_value *value;
     dpt_value **copies; /* one a device, once cloned */
-} dpt_output;
+} dpt_output_info;
 
 typedef DPT_VEC(dpt_op *) dpt_op_list;
 typedef DPT_VEC(dpt_value *) dpt_value_list;
@@ -89,7 +89,7 @@ typedef struct dpt_graph {
     dpt_op_list ops;
     dpt_value_list values; /* all that were ever made */
     dpt_value_list inputs;
-    DPT_VEC(dpt_output *) outputs;
+    DPT_VEC(dpt_output_info *) outputs;
     dpt_value_list losses;       /* the objective is the sum of all their elements */
     dpt_value_list state_values; /* by state index, for dpt_graph_state; may hold NULLs */
 } dpt_graph;
@@ -103,7 +103,7 @@ dpt_value *dpt_graph_value_like(dpt_graph *graph, const dpt_value *model);
 dpt_value *dpt_graph_input(dpt_graph *graph, const char *name, dpt_type type, dpt_shape shape);
 /* STATE as a run of GRAPH finds it; always the same value. */
 dpt_value *dpt_graph_state(dpt_graph *graph, dpt_state *state);
-dpt_output *dpt_graph_output(dpt_graph *graph, const char *name, dpt_output_kind kind, dpt_value *value);
+dpt_output_info *dpt_graph_output(dpt_graph *graph, const char *name, dpt_output_kind kind, dpt_value *value);
 
 /* Most passes take the ops out, append those that stay and any new ones, and end with dpt_graph_resolve if they set a
  * `replacement`. */

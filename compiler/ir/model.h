@@ -7,12 +7,12 @@
 #include "formats/nets/net_file.h"
 #include "support/map.h"
 
-typedef struct dpt_test {
+typedef struct dpt_test_net {
     dpt_graph *batch;
     dpt_graph *row;  /* made by split-batch, if `batches` is 0 */
     int64_t batches; /* in a pass; 0: all the data */
     bool is_derived; /* from the training net, so its batch may become one device's share of that net's */
-} dpt_test;
+} dpt_test_net;
 
 /* Each adds invariants that the verifier checks from then on. */
 typedef enum {
@@ -32,7 +32,7 @@ typedef struct dpt_model {
     dpt_map states_by_name;
     DPT_VEC(dpt_array) tensors; /* given values, which GivenTensorFill indexes */
     dpt_graph *init, *step, *reference;
-    DPT_VEC(dpt_test *) tests;
+    DPT_VEC(dpt_test_net *) tests;
 
     dpt_solver solver;
     Dpt__Schedule schedule;

@@ -6,8 +6,8 @@
 
 static dpt_status derive(dpt_model *model)
 {
-    dpt_test *test = DPT_NEW(&model->arena, dpt_test, 1);
-    *test = (dpt_test){dpt_graph_copy(model->step, "test"), .is_derived = true};
+    dpt_test_net *test = DPT_NEW(&model->arena, dpt_test_net, 1);
+    *test = (dpt_test_net){dpt_graph_copy(model->step, "test"), .is_derived = true};
     DPT_PUSH(&model->arena, model->tests, test);
     if (!dpt_graph_has_source(test->batch))
         return dpt_source_attach_from_flags(model, test->batch, true);

@@ -92,7 +92,7 @@ static bool gives_means(dpt_graph *graph)
 }
 
 /* A test that comes from the training net takes one device's share at a time, where that changes no result. */
-static void share_test(const dpt_model *model, dpt_test *test)
+static void share_test(const dpt_model *model, dpt_test_net *test)
 {
     dpt_graph *share = model->rows && gives_means(test->batch) ? with_rows(test->batch, model->rows) : NULL;
     int64_t batches;

@@ -2,6 +2,7 @@
 
 #include "compiler/export_plan.h"
 #include "passes/passes.h"
+#include "runtime/kernels/kernels.h"
 
 #include <inttypes.h>
 
@@ -110,7 +111,7 @@ void rig_check_rows(dpt_op_kind first, dpt_op_kind end)
         bool is_lowered = kind == DPT_OP_SPATIAL_BN || kind == DPT_OP_SPATIAL_BN_GRADIENT;
         if (is_lowered || row->flags & DPT_IS_COLLECTIVE)
             continue;
-        if (!rig_has_kernel(row->name) || !was_run[kind])
+        if (!dpt_kernel_find(NULL, row->name) || !was_run[kind])
             check_failed(__FILE__, __LINE__, "%s has no kernel, or no test of it", row->name);
     }
 }
@@ -157,7 +158,8 @@ static void load(rig *r)
     DPT_FOR (array, model->tensors)
         given[array_at] = (dpt_bytes){array.data, dpt_size_bytes(array.type, &array.shape)};
     r->plan = (dpt_plan){"the test", dpt_export_plan(&model->arena, model), given, model->tensors.count};
-    r->session = rig_session_create(&r->plan, r->backend);
+    dpt_session_options options = {.backend = r->backend, .world.timeout_seconds = 60};
+    CHECK_OK(dpt_session_create(&r->plan, &options, &r->session));
 }
 
 void rig_run(rig *r, bool wants_stop)
@@ -165,10 +167,11 @@ void rig_run(rig *r, bool wants_stop)
     if (!r->session)
         load(r);
     dpt_arena scratch = {0};
-    const void **states = DPT_NEW(&scratch, const void *, r->states.count);
     DPT_FOR (t, r->states)
-        states[t_at] = bytes_in(&scratch, t);
-    rig_session_run(r->session, states, r->states.count, wants_stop);
+        CHECK_OK(dpt_session_write_state(r->session, t_at, bytes_in(&scratch, t)));
+    dpt_result result;
+    dpt_session_seek(r->session, 0, 1);
+    CHECK_OK(dpt_session_step(r->session, wants_stop, &result));
     dpt_arena_free(&scratch);
 }
 
@@ -179,14 +182,14 @@ tensor *rig_fetch(rig *r, size_t index)
     shape.dims[0] *= value->placement == DPT_SPLIT ? r->model->options.devices : 1;
     tensor *t = typed(value->type, zeros_in(&r->model->arena, shape));
     void *bytes = dpt_arena_alloc(&r->model->arena, (size_t)t->count, dpt_type_size(t->type));
-    rig_session_fetch(r->session, index, bytes);
+    CHECK_OK(dpt_session_fetch(r->session, index, bytes));
     set_bytes(t, bytes);
     return t;
 }
 
 void rig_close(rig *r)
 {
-    rig_session_destroy(r->session);
+    dpt_session_destroy(r->session, NULL);
     dpt_model_destroy(r->model);
 }
 

@@ -4,8 +4,8 @@
 #define DPT_TEST_SUPPORT_RIG_H
 
 #include "compiler/ir/model.h"
+#include "runtime/session.h"
 #include "test/support/check.h"
-#include "test/support/rig_session.h"
 
 /* Row-major, with the elements of every type held as doubles. It lasts until rig_end. */
 typedef struct tensor {
@@ -49,7 +49,7 @@ typedef struct rig {
     DPT_VEC(const tensor *) states;
     dpt_backend_options backend;
     dpt_plan plan;
-    struct dpt_session *session;
+    dpt_session *session;
 } rig;
 
 void rig_open(rig *out_rig);

@@ -14,15 +14,15 @@ static const struct {
 };
 
 typedef struct {
-    dpt_blob *blob;
-    dpt_blob *goal;   /* of the state that a collective turns it into */
-    size_t last_read; /* the number of that op, from 1 */
+    dpt_stock_blob *blob;
+    dpt_stock_blob *goal; /* of the state that a collective turns it into */
+    size_t last_read;     /* the number of that op, from 1 */
     bool is_written;
 } usage;
 
 typedef struct {
     dpt_exporter *e;
-    dpt_blob *states;
+    dpt_stock_blob *states;
     /* Of the graph in hand: */
     usage *values;
     bool *is_rewritten; /* by state, in the net in hand */
@@ -60,7 +60,7 @@ static void measure(assigner *a, dpt_stock_net first, dpt_stock_net end)
     DPT_FOR (value, graph->values) {
         usage *use = &a->values[value->id];
         if (!use->is_written && use->last_read) {
-            use->blob = value->state ? &a->states[value->state->index] : DPT_NEW(a->e->arena, dpt_blob, 1);
+            use->blob = value->state ? &a->states[value->state->index] : DPT_NEW(a->e->arena, dpt_stock_blob, 1);
             use->blob->holds = value;
         }
     }
@@ -93,7 +93,7 @@ static size_t partner_of(const dpt_stock_op *op, size_t index, bool *out_must)
 /* What the user fed, and state that this net does not rewrite, must last until the net runs again. */
 static bool can_overwrite(const assigner *a, const dpt_stock_op *op, const dpt_value *input, const dpt_value *output)
 {
-    const dpt_blob *blob = a->values[input->id].blob;
+    const dpt_stock_blob *blob = a->values[input->id].blob;
     size_t reads = 0;
     DPT_FOR (other, op->inputs)
         reads += other == input;
@@ -105,10 +105,10 @@ static bool can_overwrite(const assigner *a, const dpt_stock_op *op, const dpt_v
                          : a->is_rewritten[blob->state->index] && dpt_equal(output->name, blob->state->name);
 }
 
-static void add_copy(assigner *a, dpt_stock_ops *ops, dpt_blob *from, dpt_blob *to)
+static void add_copy(assigner *a, dpt_stock_ops *ops, dpt_stock_blob *from, dpt_stock_blob *to)
 {
     dpt_stock_op *copy = DPT_NEW(a->e->arena, dpt_stock_op, 1);
-    dpt_blob **blobs = dpt_arena_copy(a->e->arena, (dpt_blob *[]){from, to}, 2 * sizeof *blobs);
+    dpt_stock_blob **blobs = dpt_arena_copy(a->e->arena, (dpt_stock_blob *[]){from, to}, 2 * sizeof *blobs);
     *copy = (dpt_stock_op){"Copy", .inputs.count = 1, .outputs.count = 1, .reads = blobs, .writes = blobs + 1};
     DPT_PUSH(a->e->arena, *ops, copy);
 }
@@ -119,14 +119,14 @@ static void assign_output(assigner *a, dpt_stock_op *op, size_t index)
     size_t partner = partner_of(op, index, &must);
     dpt_value *output = op->outputs.items[index],
               *input = partner < op->inputs.count ? op->inputs.items[partner] : NULL;
-    dpt_blob *home = output->state ? &a->states[output->state->index] : NULL, *blob;
-    dpt_blob *goal = home ? home : a->values[output->id].goal;
+    dpt_stock_blob *home = output->state ? &a->states[output->state->index] : NULL, *blob;
+    dpt_stock_blob *goal = home ? home : a->values[output->id].goal;
     if (goal && !is_needed_after(a, goal->holds, a->now - 1))
         blob = goal;
     else if (input && can_overwrite(a, op, input, output))
         blob = op->reads[partner];
     else
-        blob = DPT_NEW(a->e->arena, dpt_blob, 1);
+        blob = DPT_NEW(a->e->arena, dpt_stock_blob, 1);
     if (must && blob != op->reads[partner]) {
         add_copy(a, &a->done, op->reads[partner], blob);
         op->reads[partner] = blob;
@@ -148,8 +148,8 @@ static void assign_net(assigner *a, dpt_stock_ops *net)
                 a->is_rewritten[output->state->index] = true;
     DPT_FOR (op, *net) {
         a->now++;
-        op->reads = DPT_NEW(a->e->arena, dpt_blob *, op->inputs.count);
-        op->writes = DPT_NEW(a->e->arena, dpt_blob *, op->outputs.count);
+        op->reads = DPT_NEW(a->e->arena, dpt_stock_blob *, op->inputs.count);
+        op->writes = DPT_NEW(a->e->arena, dpt_stock_blob *, op->outputs.count);
         DPT_FOR (input, op->inputs)
             op->reads[input_at] = a->values[input->id].blob;
         for (size_t i = 0; i < op->outputs.count; i++)
@@ -173,7 +173,7 @@ static usage *assign_graph(assigner *a, dpt_stock_net first, dpt_stock_net end)
 }
 
 /* The first to ask for a name gets it. */
-static void give_name(dpt_arena *arena, dpt_map *taken, dpt_blob *blob, const char *wanted)
+static void give_name(dpt_arena *arena, dpt_map *taken, dpt_stock_blob *blob, const char *wanted)
 {
     if (!blob || blob->name)
         return;
@@ -208,7 +208,7 @@ static void name_blobs(assigner *a, usage *const usages[2])
 
 void dpt_stock_assign_blobs(dpt_exporter *e)
 {
-    assigner a = {e, DPT_NEW(e->arena, dpt_blob, e->model->states.count)};
+    assigner a = {e, DPT_NEW(e->arena, dpt_stock_blob, e->model->states.count)};
     DPT_FOR (state, e->model->states)
         a.states[state->index].state = state;
     usage *init = assign_graph(&a, DPT_NET_INIT, DPT_NET_CLEAR), *step = assign_graph(&a, DPT_NET_CLEAR, DPT_NET_COUNT);

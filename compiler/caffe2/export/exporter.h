@@ -8,12 +8,12 @@
 /* The nets of the plan, in the order that they run. Without --accumulate, a whole step is in DPT_NET_BATCH. */
 typedef enum { DPT_NET_INIT, DPT_NET_CLEAR, DPT_NET_BATCH, DPT_NET_UPDATE, DPT_NET_COUNT } dpt_stock_net;
 
-typedef struct dpt_blob {
+typedef struct dpt_stock_blob {
     const char *name; /* without the device's prefix */
     dpt_state *state;
     dpt_value *holds; /* while blobs are assigned */
     bool is_shared;   /* only the first device has it */
-} dpt_blob;
+} dpt_stock_blob;
 
 /* An op as Caffe2 has it: no operand is absent, and it knows every attribute. */
 typedef struct dpt_stock_op {
@@ -27,7 +27,7 @@ typedef struct dpt_stock_op {
     bool is_unknown;         /* so it is in place exactly where the user's op was */
     bool is_shared;          /* only the first device runs it, and all read its outputs */
     bool is_collective;
-    dpt_blob **reads, **writes;
+    dpt_stock_blob **reads, **writes;
 } dpt_stock_op;
 
 typedef DPT_VEC(dpt_stock_op *) dpt_stock_ops;

@@ -68,12 +68,12 @@ static written_op *add(writer *w, const char *type, dpt_strings inputs, dpt_stri
     return &w->nets[w->net].ops.items[w->nets[w->net].ops.count - 1];
 }
 
-static const char *on_device(writer *w, const dpt_blob *blob, int64_t device)
+static const char *on_device(writer *w, const dpt_stock_blob *blob, int64_t device)
 {
     return dpt_arena_format(w->arena, "gpu_%" PRId64 "/%s", blob->is_shared ? 0 : device, blob->name);
 }
 
-static void copy_from_first(writer *w, const dpt_blob *blob)
+static void copy_from_first(writer *w, const dpt_stock_blob *blob)
 {
     for (int64_t device = 1; device < w->e->model->options.devices; device++)
         add(w, "Copy", STRINGS(on_device(w, blob, 0)), STRINGS(on_device(w, blob, device)), DPT_NO_ATTRS);
