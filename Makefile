@@ -32,7 +32,8 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(call sources,$(1))))
 
 # One archive a layer. A program names the layers that it may use, so a call against the grain does not link.
 PROTOS := $(wildcard proto/*.proto)
-GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h) $(BUILD)/gen/proto/descriptors.inc
+FORMULA_NAMES := $(BUILD)/gen/runtime/kernels/formula_names.inc
+GENERATED := $(PROTOS:%.proto=$(BUILD)/gen/%.pb-c.h) $(BUILD)/gen/proto/descriptors.inc $(FORMULA_NAMES)
 $(BUILD)/lib/base.a: $(call objects,$(call tree,support formats)) $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 $(BUILD)/lib/compiler.a: $(call objects,$(call tree,passes compiler))
 $(BUILD)/lib/runtime.a: $(call objects,runtime $(addprefix runtime/,backend comm cpu data kernels load))
@@ -91,6 +92,14 @@ $(BUILD)/gen/proto/descriptors.inc: $(PROTOS) | $(INSTALL_FIRST)
 	@mkdir -p $(@D)
 	@protoc --descriptor_set_out=$@.pb $^
 	@od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
+
+# The lists of formulas come from their definitions. The file keeps its date unless a list changes.
+$(FORMULA_NAMES): $(FORMULA_NAMES).new
+	@cmp -s $< $@ || cp $< $@
+$(FORMULA_NAMES).new: $(wildcard runtime/kernels/*.c) formats/plan/elementwise.def
+	@mkdir -p $(@D)
+	@{ echo '#define DPT_MAP_FORMULAS(X)' $$(sed -n 's/^DPT_MAP(\(\w*\).*/X(\1)/p; s/^ELEMENTWISE(\(\w*\).*/X(\1) X(\1_GRADIENT)/p' $^); \
+		echo '#define DPT_SUM_FORMULAS(X)' $$(sed -n 's/^DPT_SUM(\(\w*\).*/X(\1)/p' $^); } >$@
 
 # -MMD leaves out system headers, which is what the generated ones are taken for.
 OBJECTS := $(wildcard $(addprefix $(BUILD)/obj/,*/*.o */*/*.o */*/*/*.o */*/*/*/*.o))

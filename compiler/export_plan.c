@@ -26,6 +26,10 @@ static int32_t value_index(exporter *e, const dpt_value *value)
         out->type = (Dpt__Type)value->type;
         out->shape = dpt_plan_shape_message(e->arena, &value->shape);
         out->placement = (Dpt__Placement)value->placement;
+        if (value->placement == DPT_SPLIT && dpt_shape_known(&value->shape)) {
+            out->batch_axis = (uint32_t)value->split.axis;
+            out->batch_outer = value->split.outer > 1 ? value->split.outer : 0;
+        }
         out->device = value->device;
         out->state = value->state ? value->state->index : -1;
         out->input = -1;
@@ -174,10 +178,10 @@ dpt_status dpt_export_plan_file(dpt_model *model, const Dpt__Plan *plan, const c
 {
     dpt_bytes *tensors = DPT_NEW(&model->arena, dpt_bytes, model->tensors.count);
     DPT_FOR (op, model->init->ops) {
-        int64_t index = dpt_op_is(op, DPT_OP_GIVEN_TENSOR_FILL) ? dpt_attr_int(&op->attrs, "tensor", -1) : -1;
+        int64_t index = dpt_op_is(op, DPT_OP_GIVEN_TENSOR_FILL) ? dpt_op_int(op, "tensor") : -1;
         const dpt_array *array = index < 0 ? NULL : &model->tensors.items[index];
         if (array)
             tensors[index] = (dpt_bytes){array->data, dpt_size_bytes(array->type, &array->shape)};
     }
-    return dpt_container_write(path, &dpt_plan_format, plan, tensors, model->tensors.count);
+    return dpt_plan_write(path, plan, tensors, model->tensors.count);
 }

@@ -1,5 +1,6 @@
 #include "compiler/save_net.h"
 
+#include "compiler/caffe/files.h"
 #include "formats/protobuf/message.h"
 
 #include <stdlib.h>
@@ -21,13 +22,35 @@ static void drop_blobs(Caffe__NetParameter *net)
         net->layers[i]->n_blobs = 0;
 }
 
+/* A Caffe2 net has its sizes only in its weights, but a Caffe layer states them. */
+static dpt_status resize_new_heads(dpt_model *model)
+{
+    dpt_map heads = {0};
+    DPT_FOR (state, model->states)
+        for (size_t b = 0; state->is_new_head && b < state->blobs.count; b++)
+            dpt_map_set(&model->arena, &heads, state->blobs.items[b]->layer, state);
+    dpt_caffe_layers layers;
+    DPT_TRY(dpt_caffe_upgrade(&model->arena, model->file.caffe_net, &layers));
+    DPT_FOR (layer, layers) {
+        if (!dpt_map_get(&heads, dpt_caffe_layer_name(layer)))
+            continue;
+        if (layer->inner_product_param)
+            layer->inner_product_param->num_output = (uint32_t)model->options.num_labels;
+        if (layer->convolution_param)
+            layer->convolution_param->num_output = (uint32_t)model->options.num_labels;
+    }
+    return DPT_OK;
+}
+
 dpt_status dpt_save_net(dpt_model *model, const char *path)
 {
     const dpt_net_file *file = &model->file;
     if (!file->caffe_net && !file->netdef)
         return DPT_AT(dpt_error("--save-net needs a single net, and this is a PlanDef"), "%s", file->path);
-    if (file->caffe_net)
+    if (file->caffe_net) {
+        DPT_TRY(resize_new_heads(model));
         drop_blobs(file->caffe_net);
+    }
     const ProtobufCMessage *net = file->caffe_net ? &file->caffe_net->base : &file->netdef->base;
     dpt_bytes binary = dpt_message_pack(&model->arena, net);
     if (!file->is_text)

@@ -194,7 +194,7 @@ dpt_status dpt_source_attach_from_flags(dpt_model *model, dpt_graph *graph, bool
     dpt_shape sample = dpt_shape_sample(&image->shape);
     bool channels_last = false;
     DPT_FOR (op, graph->ops)
-        channels_last |= dpt_op_is(op, DPT_OP_NHWC2NCHW) && op->inputs[0] == image;
+        channels_last |= dpt_op_is(op, DPT_OP_NHWC2NCHW) && DPT_INPUT(op, "x") == image;
     Dpt__Source *source;
     DPT_TRY(dpt_source_from_flags(model, &sample, channels_last, &source));
     if (is_test)

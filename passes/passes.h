@@ -37,6 +37,7 @@ dpt_pass dpt_pass_recompute;
 dpt_pass dpt_pass_fuse_relu;
 dpt_pass dpt_pass_fuse_softmax_loss;
 dpt_pass dpt_pass_fuse_update;
+dpt_pass dpt_pass_gather_rows;
 dpt_pass dpt_pass_sync_batch_norm;
 dpt_pass dpt_pass_insert_allreduce;
 dpt_pass dpt_pass_split_batch;

@@ -1,18 +1,7 @@
 #include "passes/pipeline.h"
 
-#include "compiler/caffe/import.h"
-#include "compiler/caffe2/import.h"
+#include "compiler/import.h"
 #include "passes/passes.h"
-
-static dpt_status import(dpt_model *model)
-{
-    dpt_net_file file;
-    DPT_TRY(dpt_net_file_read(&model->arena, model->options.net, &file));
-    if (file.caffe_net || file.solver)
-        return dpt_import_caffe(model, &file);
-    DPT_TRY(dpt_import_caffe2(model, &file));
-    return model->options.solver ? dpt_import_caffe_solver(model, model->options.solver) : DPT_OK;
-}
 
 static const struct {
     const char *name;
@@ -21,7 +10,7 @@ static const struct {
     dpt_stage reaches;
     bool needs_runtime; /* stock Caffe2 has no ops for what it makes, so --emit caffe2 leaves it out */
 } passes[] = {
-    {"import", import},
+    {"import", dpt_import},
     {"new-head", dpt_pass_new_head}, /* first, so that the old head's weights are not an error */
     {"load-weights", dpt_pass_load_weights},
     {"recognise", dpt_pass_recognise},
@@ -62,6 +51,7 @@ static const struct {
     {"fuse-update", dpt_pass_fuse_update, true, .needs_runtime = true},
 
     /* Parallelise. Cloning comes last, so that the others see one replica. */
+    {"gather-rows", dpt_pass_gather_rows, .needs_runtime = true},
     {"sync-batch-norm", dpt_pass_sync_batch_norm},
     {"insert-allreduce", dpt_pass_insert_allreduce, .reaches = DPT_STAGE_REDUCED},
     {"split-batch", dpt_pass_split_batch, .reaches = DPT_STAGE_SPLIT},

@@ -50,8 +50,8 @@ static dpt_status check_dataflow(const verifier *v, const dpt_op *op)
 {
     for (size_t i = 0; i < op->input_count; i++) {
         const dpt_value *value = op->inputs[i];
-        if (!value && dpt_signature_requires(op->info->inputs, i) && !dpt_op_reads_shape(op, i))
-            return dpt_error("input %zu is absent", i);
+        if (!value && !dpt_op_input_has(op, i, DPT_OPTIONAL | DPT_SHAPE_ONLY))
+            return dpt_error("input '%s' is absent", dpt_slot_at(op->signature->inputs, i)->name);
         if (value && reduces(op) && v->values[value->id].is_read)
             return dpt_error("'%s' is used both whole and in parts, or is reduced twice", value->name);
         if (value)
@@ -74,31 +74,37 @@ static dpt_status check_dataflow(const verifier *v, const dpt_op *op)
     return DPT_OK;
 }
 
+/* With few rows, several axes may describe the same parts. */
+static bool is_spread_so(const dpt_value *value, dpt_spread spread)
+{
+    dpt_value other = *value;
+    other.split = spread.split;
+    return value->placement == spread.placement &&
+           (spread.placement != DPT_SPLIT || dpt_value_slabs(value) == dpt_value_slabs(&other));
+}
+
 static dpt_status check_placement(verifier *v, const dpt_op *op)
 {
-    dpt_placement *in = DPT_NEW(&v->scratch, dpt_placement, op->input_count + op->output_count);
-    dpt_placing p = {op, in, DPT_NEW(&v->scratch, dpt_need, op->input_count), in + op->input_count};
-    for (size_t i = 0; i < op->input_count; i++) {
-        in[i] = op->inputs[i] ? op->inputs[i]->placement : DPT_REPLICATED;
-        if (op->inputs[i] && reduces(op) && in[i] != DPT_PARTIAL)
-            return dpt_error("'%s' is reduced, but it is not partial", op->inputs[i]->name);
-    }
-    DPT_TRY(dpt_op_place(&p));
     for (size_t i = 0; i < op->input_count; i++)
-        if (op->inputs[i] && p.needs[i] != DPT_AS_IS)
+        if (op->inputs[i] && reduces(op) && op->inputs[i]->placement != DPT_PARTIAL)
+            return dpt_error("'%s' is reduced, but it is not partial", op->inputs[i]->name);
+    dpt_placing p = dpt_op_place(&v->scratch, v->graph, op, NULL);
+    if (p.mixes)
+        return dpt_error("it mixes the samples of a batch (%s)", p.mixes);
+    for (size_t i = 0; i < op->input_count; i++)
+        if (op->inputs[i] && p.needs[i].kind != DPT_AS_IS)
             return dpt_error("'%s' is not %s", op->inputs[i]->name,
-                             p.needs[i] == DPT_NEEDS_WHOLE ? "reduced before it is needed whole"
-                                                           : "cut to this device's rows");
+                             p.needs[i].kind == DPT_NEEDS_WHOLE ? "reduced before it is needed whole"
+                                                                : "cut to this device's rows");
     for (size_t i = 0; i < op->output_count; i++) {
         const dpt_value *value = op->outputs[i];
-        if (value && value->placement != p.out[i])
+        if (value && !is_spread_so(value, p.outputs[i]))
             return dpt_error("'%s' does not have the placement that its op gives it", value->name);
         if (value && value->state && value->placement != DPT_REPLICATED && value->placement != DPT_SLICED)
             return dpt_error("the state '%s' would differ between devices", value->name);
     }
-    bool averages = dpt_op_has(op, DPT_AVERAGES) && dpt_op_touches(op, DPT_SPLIT);
-    if (v->model->stages & DPT_STAGE_SPLIT &&
-        dpt_attr_int(&op->attrs, "replicas", 1) != (averages ? dpt_model_replicas(v->model) : 1))
+    if (v->model->stages & DPT_STAGE_SPLIT && dpt_op_takes(op, "replicas") &&
+        dpt_op_int(op, "replicas") != (dpt_op_touches(op, DPT_SPLIT) ? dpt_model_replicas(v->model) : 1))
         return dpt_error("it does not divide by the global count");
     return DPT_OK;
 }
@@ -111,19 +117,19 @@ static bool is_sliced(const dpt_value *value)
 /* Whether the Allgather's operand INDEX has the place that its gradient had, so that both are cut alike. */
 static bool mirrors_scatter(const dpt_op *gather, size_t index)
 {
-    const dpt_value *weights = gather->inputs[index], *first = gather->inputs[0];
+    const dpt_value *weights = gather->inputs[index], *first = dpt_op_subject(gather);
     const dpt_op *update = weights->producer;
-    if (!is_sliced(weights) || !dpt_op_is(update, DPT_OP_UPDATE) || update->outputs[0] != weights ||
+    if (!is_sliced(weights) || !dpt_op_is(update, DPT_OP_UPDATE) || DPT_OUTPUT(update, "new_w") != weights ||
         gather->outputs[index]->state != weights->state)
         return false;
-    const dpt_op *scatter = first->producer->inputs[3]->producer;
+    const dpt_op *scatter = DPT_INPUT(first->producer, "gradient")->producer;
     return dpt_op_is(scatter, DPT_OP_REDUCE_SCATTER) && scatter->output_count == gather->input_count &&
-           scatter->outputs[index] == update->inputs[3];
+           scatter->outputs[index] == DPT_INPUT(update, "gradient");
 }
 
 static dpt_status check_slices(const dpt_op *op)
 {
-    bool updates_slice = dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(op->inputs[3]);
+    bool updates_slice = dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(DPT_INPUT(op, "gradient"));
     for (size_t i = 0; i < op->input_count; i++) {
         const dpt_value *value = op->inputs[i];
         if (!value)
@@ -131,7 +137,7 @@ static dpt_status check_slices(const dpt_op *op)
         if (dpt_op_is(op, DPT_OP_ALLGATHER)) {
             if (!mirrors_scatter(op, i))
                 return dpt_error("'%s' is not gathered as its gradient was scattered", value->name);
-        } else if (is_sliced(value) != (updates_slice && i >= 1 && i <= 3)) {
+        } else if (is_sliced(value) != (updates_slice && dpt_op_input_is(op, i, "gradient h v"))) {
             return dpt_error("'%s' is used both whole and in slices", value->name);
         }
     }
@@ -179,8 +185,9 @@ static dpt_status check_graph(verifier *v)
     DPT_FOR (op, graph->ops)
         DPT_TRY(DPT_AT(check_op(v, op), "%s op %zu (%s)", graph->name, op_at, op->type));
     DPT_FOR (op, graph->ops)
-        if (dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(op->outputs[0]) && !v->values[op->outputs[0]->id].is_read)
-            return dpt_error("'%s' is updated in slices, and never gathered", op->outputs[0]->name);
+        if (dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(DPT_OUTPUT(op, "new_w")) &&
+            !v->values[DPT_OUTPUT(op, "new_w")->id].is_read)
+            return dpt_error("'%s' is updated in slices, and never gathered", DPT_OUTPUT(op, "new_w")->name);
     DPT_FOR (output, graph->outputs) {
         for (int device = 0; device < (output->copies ? graph->devices : 1); device++) {
             const dpt_value *value = output->copies ? output->copies[device] : output->value;

@@ -23,7 +23,7 @@ static int32_t walk_back(dpt_gradients *g, const Dpt__Op *update, size_t size_by
             dpt_plan_value_bytes(program->values[value]) != size_bytes)
             continue;
         const Dpt__Op *writer = program->ops[g->writers[value] - 1];
-        if (writer->role == DPT__ROLE__GRADIENT || dpt_has_word("Allreduce ReduceScatter", writer->type))
+        if (writer->role == DPT__ROLE__GRADIENT || dpt_plan_op_reduces(writer))
             return value;
         g->is_visited[value] = true;
         int32_t found = writer->role == DPT__ROLE__UPDATE ? walk_back(g, writer, size_bytes) : -1;
@@ -119,8 +119,9 @@ static dpt_status unscale(const dpt_gradients *g, float *data, size_t count)
     float scale = 1;
     for (size_t at = 0; at < program->n_ops; at++) {
         const Dpt__Op *op = program->ops[at];
-        if (op->device == 0 && dpt_equal(op->type, "LossScale"))
-            DPT_TRY(dpt_session_read_state(g->session, (size_t)program->values[op->inputs[0]]->state, &scale));
+        if (op->device == 0 && dpt_plan_op_is(op, DPT_OP_LOSS_SCALE))
+            DPT_TRY(dpt_session_read_state(g->session, (size_t)program->values[dpt_plan_input(op, "scale")]->state,
+                                           &scale));
     }
     for (size_t i = 0; i < count; i++)
         data[i] /= scale;

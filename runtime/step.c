@@ -2,6 +2,7 @@
 #include "runtime/session_private.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static int64_t batches_per_update(const dpt_session *s)
 {
@@ -139,19 +140,32 @@ static const Dpt__Value *output_value(const dpt_session *s, size_t index)
     return step->values[step->outputs[index]->values[0]];
 }
 
+/* DATA holds PARTS parts of VALUE, each of PART_BYTES, one after the other. Joins them where the batch lies. */
+static void join_parts(const Dpt__Value *value, size_t parts, size_t part_bytes, char *data)
+{
+    size_t slabs = (size_t)dpt_plan_slabs(value), run_bytes = part_bytes / slabs;
+    if (slabs == 1 || parts == 1)
+        return;
+    char *apart = memcpy(dpt_alloc(parts, part_bytes), data, parts * part_bytes);
+    for (size_t run = 0; run < slabs * parts; run++)
+        memcpy(data + run * run_bytes, apart + run % parts * part_bytes + run / parts * run_bytes, run_bytes);
+    free(apart);
+}
+
 dpt_status dpt_session_read_output(dpt_session *session, size_t index, void *out_data)
 {
     const dpt_routine *routines = session->programs[DPT_STEP_PROGRAM].routines;
-    const dpt_backend *backend = session->shard.backend;
+    const dpt_device_calls *calls = &session->shard.backend->device;
     const Dpt__Value *value = output_value(session, index);
     size_t bytes = dpt_plan_value_bytes(value);
-    for (int d = 0; d < (value->placement == DPT__PLACEMENT__SPLIT ? session->shard.devices : 1); d++) {
+    size_t parts = value->placement == DPT__PLACEMENT__SPLIT ? (size_t)session->shard.devices : 1;
+    for (size_t d = 0; d < parts; d++) {
         dpt_device *device = &session->devices[d];
-        DPT_TRY(backend->device.enter(device));
-        DPT_TRY(backend->device.download(device, (char *)out_data + (size_t)d * bytes,
-                                         dpt_data(routines[d].outputs[index]), bytes));
-        DPT_TRY(backend->device.sync(device));
+        DPT_TRY(calls->enter(device));
+        DPT_TRY(calls->download(device, (char *)out_data + d * bytes, dpt_data(routines[d].outputs[index]), bytes));
+        DPT_TRY(calls->sync(device));
     }
+    join_parts(value, parts, bytes, out_data);
     return DPT_OK;
 }
 
@@ -163,5 +177,7 @@ dpt_status dpt_session_fetch(dpt_session *session, size_t index, void *out_data)
     dpt_world *world = session->shard.world;
     size_t bytes = dpt_plan_value_bytes(value) * (size_t)session->shard.devices;
     DPT_TRY(dpt_session_read_output(session, index, (char *)out_data + (size_t)dpt_world_rank(world) * bytes));
-    return dpt_world_allgather(world, out_data, bytes);
+    DPT_TRY(dpt_world_allgather(world, out_data, bytes));
+    join_parts(value, (size_t)dpt_world_size(world), bytes, out_data);
+    return DPT_OK;
 }

@@ -35,22 +35,6 @@ void dpt_storage_destroy(dpt_storage *storage)
     *storage = (dpt_storage){0};
 }
 
-/* Where devices share memory, a state is kept once unless an op other than Update or Allgather writes it. */
-static bool *find_private_states(dpt_storage *storage, const Dpt__Program *step)
-{
-    bool *is_private = DPT_NEW(&storage->arena, bool, storage->plan->n_states);
-    memset(is_private, !storage->shard->backend->device.shares_memory || storage->shard->devices == 1,
-           storage->plan->n_states);
-    for (size_t at = 0; at < step->n_ops; at++) {
-        const Dpt__Op *op = step->ops[at];
-        for (size_t i = 0; i < op->n_outputs; i++)
-            if (op->outputs[i] >= 0 && step->values[op->outputs[i]]->state >= 0 &&
-                !dpt_has_word("Update Allgather", op->type))
-                is_private[step->values[op->outputs[i]]->state] = true;
-    }
-    return is_private;
-}
-
 /* What a run of BYTES takes once it can be cut in equal slices. */
 static size_t pad_for_slices(const dpt_storage *s, size_t bytes)
 {
@@ -71,7 +55,7 @@ static void place_states(dpt_storage *s, const Dpt__Program *step, const bool *i
     for (size_t at = 0; at < step->n_ops; at++) {
         const Dpt__Op *op = step->ops[at];
         size_t start = s->state_bytes;
-        for (size_t i = 0; dpt_equal(op->type, "Allgather") && i < op->n_inputs; i++) {
+        for (size_t i = 0; dpt_plan_op_is(op, DPT_OP_ALLGATHER) && i < op->n_inputs; i++) {
             int32_t state = op->inputs[i] < 0 ? -1 : step->values[op->inputs[i]]->state;
             if (state >= 0 && is_private[state] == wanted && !is_placed[state])
                 place_state(s, (size_t)state, is_placed);
@@ -91,7 +75,9 @@ dpt_status dpt_storage_create(const Dpt__Plan *plan, const Dpt__Program *step, d
     s->blocks = DPT_NEW(&s->arena, char *, (size_t)s->shard->devices);
     s->offsets = DPT_NEW(&s->arena, size_t, plan->n_states);
     s->history_slices = DPT_NEW(&s->arena, dpt_history_slice *, plan->n_states);
-    const bool *is_private = find_private_states(s, step);
+    bool *is_private = dpt_plan_private_states(&s->arena, plan, step);
+    if (!s->shard->backend->device.shares_memory || s->shard->devices == 1)
+        memset(is_private, true, plan->n_states);
     place_states(s, step, is_private, true);
     s->private_bytes = s->state_bytes;
     place_states(s, step, is_private, false);
@@ -140,11 +126,12 @@ static bool *find_summed_values(dpt_storage *s, const Dpt__Program *program, dpt
     memset(is_summed, dpt_world_size(s->shard->world) > 1, program->n_values);
     for (size_t at = 0; at < program->n_ops; at++) {
         const Dpt__Op *op = program->ops[at];
-        const dpt_tensor *weights =
-            dpt_equal(op->type, "Update") && op->n_inputs && op->inputs[0] >= 0 ? tensors[op->inputs[0]] : NULL;
+        int32_t weights = dpt_plan_op_is(op, DPT_OP_UPDATE) ? dpt_plan_input(op, "w") : -1;
+        bool sums_itself = weights >= 0 && tensors[weights] && tensors[weights]->is_shared;
+        size_t gradient = sums_itself ? dpt_slot_index(dpt_plan_signature(op)->inputs, "gradient", 0) : SIZE_MAX;
         for (size_t i = 0; i < op->n_inputs; i++)
             if (op->inputs[i] >= 0)
-                is_summed[op->inputs[i]] |= !(i == 3 && weights && weights->is_shared);
+                is_summed[op->inputs[i]] |= i != gradient;
     }
     for (size_t i = 0; i < program->n_outputs; i++)
         is_summed[program->outputs[i]->values[0]] = true;
@@ -201,12 +188,12 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
     DPT_TRY(check_reduce(s, program, op));
     bool shares = s->shard->backend->device.shares_memory;
     size_t devices = (size_t)s->shard->devices, members = op->n_inputs / devices, deferred_bytes;
-    bool scatters = dpt_equal(op->type, "ReduceScatter");
+    bool scatters = dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER);
     size_t *offsets = DPT_NEW(&s->arena, size_t, members),
            bytes = lay_out(program, op, members, is_summed, scatters ? DPT_ALIGNMENT : MEMBER_ALIGNMENT, offsets,
                            &deferred_bytes);
     bytes = scatters ? pad_for_slices(s, bytes) : bytes;
-    dpt_type type = program->values[op->inputs[0]]->type == DPT__TYPE__TYPE_DOUBLE ? DPT_DOUBLE : DPT_FLOAT;
+    dpt_type type = program->values[dpt_plan_input(op, "x")]->type == DPT__TYPE__TYPE_DOUBLE ? DPT_DOUBLE : DPT_FLOAT;
     void **data = DPT_NEW(&s->arena, void *, devices);
     for (size_t d = 0; d < devices; d++) {
         if (shares && d)
@@ -257,11 +244,13 @@ static dpt_status bind_gather(dpt_storage *s, const Dpt__Program *program, size_
 static void note_histories(dpt_storage *s, const Dpt__Program *program, const Dpt__Op *update,
                            dpt_tensor *const *tensors)
 {
-    const dpt_tensor *gradient = update->n_inputs > 3 && update->inputs[3] >= 0 ? tensors[update->inputs[3]] : NULL;
+    int32_t sum = dpt_plan_input(update, "gradient"),
+            histories[] = {dpt_plan_input(update, "h"), dpt_plan_input(update, "v")};
+    const dpt_tensor *gradient = sum >= 0 ? tensors[sum] : NULL;
     if (!gradient || !gradient->is_sliced || update->device < 0 || update->device >= s->shard->own_slices)
         return;
-    for (size_t i = 1; i < 3; i++) {
-        int32_t state = update->inputs[i] < 0 ? -1 : program->values[update->inputs[i]]->state;
+    for (size_t i = 0; i < DPT_COUNT(histories); i++) {
+        int32_t state = histories[i] < 0 ? -1 : program->values[histories[i]]->state;
         if (state < 0 || dpt_state_bytes(s->plan->states[state]) != gradient->buffer->size_bytes)
             continue;
         dpt_history_slice *slice = DPT_NEW(&s->arena, dpt_history_slice, 1);
@@ -280,11 +269,11 @@ dpt_status dpt_storage_bind(dpt_storage *storage, const Dpt__Program *program, d
     const bool *is_summed = find_summed_values(storage, program, out_bindings->values);
     for (size_t at = 0; at < program->n_ops; at++) {
         const Dpt__Op *op = program->ops[at];
-        if (dpt_has_word("Allreduce ReduceScatter", op->type))
+        if (dpt_plan_op_reduces(op))
             DPT_TRY(bind_reduce(storage, program, at, is_summed, out_bindings));
-        else if (dpt_equal(op->type, "Allgather"))
+        else if (dpt_plan_op_is(op, DPT_OP_ALLGATHER))
             DPT_TRY(bind_gather(storage, program, at, out_bindings));
-        else if (dpt_equal(op->type, "Update"))
+        else if (dpt_plan_op_is(op, DPT_OP_UPDATE))
             note_histories(storage, program, op, out_bindings->values);
     }
     return DPT_OK;

@@ -7,8 +7,10 @@
 #include <stdint.h>
 
 #ifdef __CUDACC__
-#define DPT_PORTABLE static __host__ __device__ __forceinline__
+#define DPT_EVERYWHERE __host__ __device__
+#define DPT_PORTABLE static DPT_EVERYWHERE __forceinline__
 #else
+#define DPT_EVERYWHERE
 #define DPT_PORTABLE static inline __attribute__((always_inline))
 #endif
 

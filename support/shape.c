@@ -73,6 +73,11 @@ bool dpt_shape_equal(const dpt_shape *a, const dpt_shape *b)
     return equal;
 }
 
+int dpt_broadcast_offset(int64_t axis, const dpt_shape *part, const dpt_shape *whole)
+{
+    return axis >= 0 && axis <= DPT_MAX_RANK ? (int)axis : whole->rank - part->rank;
+}
+
 dpt_text dpt_shape_text(const dpt_shape *shape)
 {
     dpt_text out;

@@ -41,6 +41,9 @@ dpt_shape dpt_shape_sample(const dpt_shape *batch);
 int64_t dpt_shape_span(const dpt_shape *shape, int begin, int end);
 int64_t dpt_shape_count(const dpt_shape *shape);
 bool dpt_shape_equal(const dpt_shape *a, const dpt_shape *b);
+/* Where the first axis of PART lies among those of WHOLE, which it broadcasts to: at AXIS, or if that is negative, so
+ * that their last axes meet. */
+int dpt_broadcast_offset(int64_t axis, const dpt_shape *part, const dpt_shape *whole);
 dpt_text dpt_shape_text(const dpt_shape *shape); /* "8x3x32x32", "scalar" or "?" */
 
 static inline bool dpt_shape_known(const dpt_shape *shape)

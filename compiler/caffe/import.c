@@ -197,6 +197,8 @@ dpt_status dpt_import_caffe(dpt_model *model, const dpt_net_file *file)
     model->file = *step.file;
     dpt_caffe_import import = {model, solver.path};
     DPT_TRY(build(&import, step, model->step, &model->keeps_modes));
+    model->is_recognised = model->has_layers = true;
+    model->is_in_test_mode = model->options.forward_only;
     model->keeps_modes |= model->options.forward_only;
     return model->options.forward_only ? DPT_OK : add_tests(&import, step.file, tests);
 }

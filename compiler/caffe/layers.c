@@ -100,10 +100,10 @@ static dpt_status build_dropout(dpt_caffe_layer *layer)
     if (!(ratio >= 0 && ratio < 1))
         return dpt_error("expected a dropout_ratio from 0 to below 1, found %g", ratio);
     const char *mask = layer->is_test ? NULL : dpt_build_name(&layer->builder, layer->name, "_mask");
-    layer->tops[0] =
+    dpt_op *op =
         dpt_build_op(&layer->builder, DPT_OP_DROPOUT, DPT_IN(layer->bottoms[0]), DPT_OUT(layer->top_names[0], mask),
-                     DPT_ATTRS(DPT_NUMBER("ratio", ratio), DPT_INT("is_test", layer->is_test)))
-            ->outputs[0];
+                     DPT_ATTRS(DPT_NUMBER("ratio", ratio), DPT_INT("is_test", layer->is_test)));
+    layer->tops[0] = DPT_OUTPUT(op, "y");
     return DPT_OK;
 }
 

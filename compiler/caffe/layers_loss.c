@@ -84,9 +84,9 @@ dpt_status dpt_caffe_softmax_loss(dpt_caffe_layer *layer)
         layer->top_count > 1 ? layer->top_names[1] : dpt_build_name(&layer->builder, layer->top_names[0], "_prob");
     dpt_op *op = dpt_build_op(&layer->builder, DPT_OP_SOFTMAX_WITH_LOSS, DPT_IN(layer->bottoms[0], c.label, weights),
                               DPT_OUT(prob, layer->top_names[0]), c.attrs);
-    layer->tops[0] = op->outputs[1];
+    layer->tops[0] = DPT_OUTPUT(op, "loss");
     if (layer->top_count > 1)
-        layer->tops[1] = op->outputs[0];
+        layer->tops[1] = DPT_OUTPUT(op, "p");
     return DPT_OK;
 }
 

@@ -42,11 +42,11 @@ dpt_status dpt_caffe_batch_norm(dpt_caffe_layer *layer)
                               DPT_ATTRS(DPT_INT("is_test", is_test), DPT_NUMBER("epsilon", p->eps),
                                         DPT_NUMBER("momentum", p->moving_average_fraction)));
     if (updates) {
-        dpt_caffe_param_write(layer, mean, op->outputs[1]);
-        dpt_caffe_param_write(layer, var, op->outputs[2]);
-        dpt_caffe_param_write(layer, count, op->outputs[5]);
+        dpt_caffe_param_write(layer, mean, DPT_OUTPUT(op, "new_mean"));
+        dpt_caffe_param_write(layer, var, DPT_OUTPUT(op, "new_var"));
+        dpt_caffe_param_write(layer, count, DPT_OUTPUT(op, "new_count"));
     }
-    layer->tops[0] = op->outputs[0];
+    layer->tops[0] = DPT_OUTPUT(op, "y");
     return DPT_OK;
 }
 

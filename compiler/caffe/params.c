@@ -49,7 +49,7 @@ static dpt_status set_initial(dpt_caffe_layer *layer, const dpt_caffe_param *par
     }
     if (param->filler)
         return dpt_caffe_fill(layer->model, state, param->filler);
-    /* A fill with no value tells load-weights that the net did not choose these zeros. */
+    state->lacks_filler = param->otherwise == 0;
     dpt_attrs value = DPT_ATTRS(DPT_NUMBER("value", param->otherwise));
     return dpt_model_fill(layer->model, state, DPT_OP_CONSTANT_FILL, param->otherwise != 0 ? value : DPT_NO_ATTRS);
 }
@@ -114,6 +114,7 @@ static void record(dpt_caffe_layer *layer, const dpt_caffe_param *param, shared_
     blob->index = (uint32_t)layer->param_count;
     blob->shape = dpt_plan_shape_message(arena, &param->shape);
     DPT_PUSH(arena, shared->state->blobs, blob);
+    shared->state->always_decays = true;
     layer->states->params[layer->param_count] = shared;
     layer->states->shapes[layer->param_count] = param->shape;
 }

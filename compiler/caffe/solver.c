@@ -132,6 +132,7 @@ static void read_weights(dpt_model *model, const dpt_net_file *file)
 dpt_status dpt_caffe_solver_apply(dpt_model *model, const dpt_net_file *file)
 {
     model->solver.path = file->path;
+    model->solver.corrects_from_one = model->solver.adds_epsilon_to_root = model->solver.has_one_momentum = true;
     DPT_TRY(DPT_AT(read_rule(file->solver, &model->solver), "%s", file->path));
     DPT_TRY(DPT_AT(read_rate(model, file->solver, &model->solver), "%s", file->path));
     DPT_TRY(DPT_AT(check_counts(file->solver), "%s", file->path));

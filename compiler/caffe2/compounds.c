@@ -1,5 +1,6 @@
-/* Caffe2's gradient ops that have no row of their own. Each becomes the ops that its forward op's rule builds. */
+/* Caffe2's gradient ops that have no signature of their own. Each becomes the ops that its forward op's rule builds. */
 #include "compiler/caffe2/importer.h"
+#include "compiler/ops/rules.h"
 
 /* DivGradient(dC, A, B, C) -> dA, dB. Its older form is (B, C, dC), and does not broadcast. */
 static dpt_status read_div(const Caffe2__OperatorDef *def, dpt_value *const *in, dpt_op *forward, dpt_value **out_dy,
@@ -10,9 +11,9 @@ static dpt_status read_div(const Caffe2__OperatorDef *def, dpt_value *const *in,
         return dpt_error("expected 4 inputs and 2 outputs, found %zu and %zu", def->n_input, def->n_output);
     *out_dy = in[is_old ? 2 : 0];
     forward->input_count = 2;
-    forward->inputs[0] = in[1];
-    forward->inputs[1] = in[is_old ? 0 : 2];
-    forward->outputs[0] = in[is_old ? 1 : 3];
+    DPT_INPUT(forward, "a") = in[1];
+    DPT_INPUT(forward, "b") = in[is_old ? 0 : 2];
+    DPT_OUTPUT(forward, "y") = in[is_old ? 1 : 3];
     out_slots[1] = 1;
     return DPT_OK;
 }
@@ -22,11 +23,10 @@ static dpt_status read_weighted_sum(const Caffe2__OperatorDef *def, dpt_value *c
                                     dpt_value **out_dy, size_t *out_slots)
 {
     size_t pairs = def->n_input / 2;
-    if (!pairs || def->n_input % 2 == 0 ||
-        def->n_output != (dpt_attr_int(&forward->attrs, "grad_on_w", 0) ? 2 * pairs : pairs))
+    if (!pairs || def->n_input % 2 == 0 || def->n_output != (dpt_op_int(forward, "grad_on_w") ? 2 * pairs : pairs))
         return dpt_error(
             "expected a gradient and pairs of a tensor and its weight, and an output for each that learns");
-    *out_dy = forward->outputs[0] = in[0];
+    *out_dy = DPT_OUTPUT(forward, "y") = in[0];
     forward->input_count = 2 * pairs;
     memcpy(forward->inputs, in + 1, 2 * pairs * sizeof *in);
     for (size_t i = 0; i < def->n_output; i++)
@@ -49,7 +49,7 @@ dpt_status dpt_caffe2_add_compound(dpt_builder *builder, const Caffe2__OperatorD
     dpt_op *forward = dpt_op_create(arena, is_div ? DPT_OP_DIV : DPT_OP_WEIGHTED_SUM, def->n_input, 1);
     size_t *slots = DPT_NEW(arena, size_t, def->n_output); /* the forward input that each output is the gradient of */
     dpt_value *dy = NULL, **dx = DPT_NEW(arena, dpt_value *, def->n_input);
-    dpt_status status = dpt_caffe2_arguments(arena, def, forward->info, &forward->attrs);
+    dpt_status status = dpt_caffe2_arguments(arena, def, forward->signature, &forward->attrs);
     status = status ? status : (is_div ? read_div : read_weighted_sum)(def, inputs, forward, &dy, slots);
     DPT_TRY(DPT_AT(status, "%s", builder->origin));
     const char **wanted = DPT_NEW(arena, const char *, def->n_input);

@@ -24,19 +24,24 @@ typedef struct {
 /* A read of a name that the net has not written yet. */
 typedef struct {
     const char *name;
-    const dpt_op_info *info;
+    const dpt_signature *signature;
     size_t index;
 } first_read;
 
 static bool is_label(first_read read)
 {
-    return dpt_op_reads_label(&(dpt_op){.info = read.info}, read.index);
+    return dpt_slot_has(read.signature->inputs, read.index, DPT_IS_LABEL);
 }
 
 static bool is_weight(first_read read)
 {
-    return strchr("wch", dpt_signature_letter(read.info->inputs, read.index)) ||
-           (read.index > 0 && read.index < 32 && read.info->weights >> read.index & 1);
+    return dpt_slot_has(read.signature->inputs, read.index, DPT_STORED | DPT_IS_HANDLE);
+}
+
+static bool is_decayed(first_read read)
+{
+    const char *decayed = dpt_caffe2_usage_of(read.signature->kind)->decayed;
+    return decayed && read.index == dpt_slot_index(read.signature->inputs, decayed, 0);
 }
 
 static dpt_status add_input(importer *im, const char *name, dpt_type type, dpt_shape shape, dpt_value **out_value)
@@ -62,7 +67,7 @@ static dpt_status add_unshaped_input(importer *im, first_read read, dpt_value **
         return add_input(im, read.name, DPT_FLOAT, DPT_NO_SHAPE, out_value);
     Dpt__Source *source;
     dpt_fields fields;
-    DPT_TRY(dpt_source_from_flags(im->model, &DPT_NO_SHAPE, read.info == &dpt_ops[DPT_OP_NHWC2NCHW], &source));
+    DPT_TRY(dpt_source_from_flags(im->model, &DPT_NO_SHAPE, read.signature->kind == DPT_OP_NHWC2NCHW, &source));
     DPT_TRY(dpt_source_probe(source, &fields));
     dpt_shape shape;
     DPT_TRY(dpt_shape_batch(batch ? batch : 1, &fields.shapes[0], &shape));
@@ -73,7 +78,7 @@ static dpt_status add_unshaped_input(importer *im, first_read read, dpt_value **
 static bool is_placeholder(const importer *im, first_read read)
 {
     bool is_first_input = read.index == 0 && !im->graph->inputs.count && !im->model->options.inputs.count &&
-                          !im->past_forward && !is_weight(read) && !(read.info->flags & DPT_IS_FILL);
+                          !im->past_forward && !is_weight(read) && !(read.signature->flags & DPT_IS_FILL);
     return is_label(read) || (is_first_input && !dpt_map_get(&im->written, read.name));
 }
 
@@ -139,17 +144,17 @@ static dpt_status define(importer *im, first_read read, dpt_value **out_value)
 
 static dpt_status read_inputs(importer *im, const Caffe2__OperatorDef *def, dpt_value **inputs)
 {
-    const dpt_op_info *info = dpt_op_lookup(def->type);
-    im->past_forward |= info->forward || def->is_gradient_op;
+    const dpt_signature *signature = dpt_caffe2_signature(def->type);
+    im->past_forward |= signature->forward || def->is_gradient_op;
     for (size_t i = 0; i < def->n_input; i++) {
-        first_read read = {def->input[i], info, i};
+        first_read read = {def->input[i], signature, i};
         if (!(inputs[i] = dpt_map_get(&im->blobs, read.name))) {
             if (im->graph == im->model->init)
                 return dpt_error("nothing defines '%s'", read.name);
             DPT_TRY(define(im, read, &inputs[i]));
             dpt_map_set(&im->model->arena, &im->blobs, read.name, inputs[i]);
         }
-        if (inputs[i] && inputs[i]->state && i == 1 && info->flags & DPT_DECAYS)
+        if (inputs[i] && inputs[i]->state && is_decayed(read))
             inputs[i]->state->decay_mult = 1;
     }
     return DPT_OK;

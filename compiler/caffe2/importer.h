@@ -23,9 +23,20 @@ DPT_MUST_USE dpt_status dpt_caffe2_find_nets(dpt_model *model, const dpt_net_fil
                                              dpt_caffe2_net *step);
 DPT_MUST_USE dpt_status dpt_caffe2_refuse_parallel(dpt_arena *arena, const dpt_caffe2_net *net);
 
-/* Converts DEF's arguments. Each must be one that INFO implements, or one that cannot change a result. */
-DPT_MUST_USE dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__OperatorDef *def, const dpt_op_info *info,
-                                             dpt_attrs *out_attrs);
+/* Each is a list of names between spaces, or NULL. */
+typedef struct dpt_caffe2_usage {
+    const char *aliases;
+    const char *images;  /* the operands whose channels come last under order="NHWC", as do their gradients' */
+    const char *decayed; /* by Caffe2's optimisers */
+} dpt_caffe2_usage;
+
+const dpt_caffe2_usage *dpt_caffe2_usage_of(dpt_op_kind kind);
+/* That of DPT_OP_UNKNOWN if a net may not use TYPE. */
+const dpt_signature *dpt_caffe2_signature(const char *type);
+
+/* Converts DEF's arguments. Each must be one that SIGNATURE takes, or one that cannot change a result. */
+DPT_MUST_USE dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__OperatorDef *def,
+                                             const dpt_signature *signature, dpt_attrs *out_attrs);
 /* Adds DEF to GRAPH, given the values of its inputs. Fills OUT_VALUES, one for each of its outputs. */
 DPT_MUST_USE dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op source,
                                           dpt_value *const *inputs, dpt_value **out_values);
@@ -35,8 +46,8 @@ bool dpt_caffe2_is_compound(const Caffe2__OperatorDef *def);
 DPT_MUST_USE dpt_status dpt_caffe2_add_compound(dpt_builder *builder, const Caffe2__OperatorDef *def,
                                                 dpt_value *const *inputs, dpt_value **out_values);
 
-/* The rows of the ops that become sources. NULL ends them. */
-extern const dpt_op_info *const dpt_caffe2_data_ops[];
+/* The signatures of the ops that become sources. NULL ends them. */
+extern const dpt_signature *const dpt_caffe2_data_ops[];
 bool dpt_caffe2_is_reader(const Caffe2__OperatorDef *def);
 /* Makes the outputs of the reader op DEF inputs of GRAPH. CREATE is the CreateDB op that it reads. */
 DPT_MUST_USE dpt_status dpt_caffe2_add_reader(dpt_model *model, dpt_graph *graph, const Caffe2__OperatorDef *def,

@@ -1,4 +1,5 @@
-/* One OperatorDef into ops: its arguments checked, its operands put in the row's slots, and NHWC switched to NCHW. */
+/* One OperatorDef into ops: its arguments checked, its operands put in its signature's slots, and NHWC switched to
+ * NCHW. */
 #include "compiler/caffe2/importer.h"
 #include "compiler/ops/rules.h"
 
@@ -24,20 +25,28 @@ static bool convert(dpt_arena *arena, const Caffe2__Argument *arg, dpt_attr *out
     return !arg->n_strings && !arg->n && !arg->n_nets && !arg->t && !arg->n_tensors && !arg->n_qtensors;
 }
 
-static dpt_status coerce(dpt_attr *attr, char kind)
+static dpt_status coerce(dpt_attr *attr, dpt_attr_kind kind)
 {
-    static const char letters[] = "ifsIF";
     static const char *const names[] = {"an integer", "a number", "a string", "a list of integers",
                                         "a list of numbers"};
-    if (kind == 'f' && attr->kind == DPT_ATTR_INT)
+    if (kind == DPT_ATTR_FLOAT && attr->kind == DPT_ATTR_INT)
         *attr = DPT_NUMBER(attr->name, attr->integer);
-    if (kind == '?' || kind == letters[attr->kind])
+    if (kind == DPT_ATTR_ANY || kind == attr->kind)
         return DPT_OK;
-    return dpt_error("expected %s in argument '%s', found %s", names[strchr(letters, kind) - letters], attr->name,
-                     names[attr->kind]);
+    return dpt_error("expected %s in argument '%s', found %s", names[kind], attr->name, names[attr->kind]);
 }
 
-dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__OperatorDef *def, const dpt_op_info *info,
+static const dpt_attr_spec *find_argument(const dpt_signature *signature, const char *name)
+{
+    static const dpt_attr_spec order = {"order", DPT_ATTR_TEXT}, any = {"", DPT_ATTR_ANY};
+    if (dpt_equal(name, order.name))
+        return &order;
+    const dpt_attr_spec *spec =
+        signature == &dpt_signatures[DPT_OP_UNKNOWN] ? &any : dpt_signature_takes(signature, name);
+    return spec && !(spec->flags & DPT_ATTR_INTERNAL) ? spec : NULL;
+}
+
+dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__OperatorDef *def, const dpt_signature *signature,
                                 dpt_attrs *out_attrs)
 {
     enum { MAX_ARGUMENTS = 256 };
@@ -47,35 +56,35 @@ dpt_status dpt_caffe2_arguments(dpt_arena *arena, const Caffe2__OperatorDef *def
         const Caffe2__Argument *arg = def->arg[i];
         if (!arg->name)
             return dpt_error("argument %zu has no name", i);
-        char kind = info == &dpt_ops[DPT_OP_UNKNOWN] ? '?' : dpt_op_attr_kind(info, arg->name);
-        if (dpt_equal(arg->name, "order"))
-            kind = 's';
+        const dpt_attr_spec *spec = find_argument(signature, arg->name);
         bool is_off = arg->has_i && !arg->i && dpt_has_word("float16_compute input_as_shape", arg->name);
-        if (!kind && (is_off || dpt_has_word(stray_arguments, arg->name)))
+        if (!spec && (is_off || dpt_has_word(stray_arguments, arg->name)))
             continue;
         dpt_attr attr;
-        if (!convert(arena, arg, &attr) || !kind)
+        if (!convert(arena, arg, &attr) || !spec)
             return dpt_error("argument '%s' is not implemented; remove it if it does not change the result", arg->name);
-        DPT_TRY(coerce(&attr, kind));
+        DPT_TRY(coerce(&attr, spec->kind));
         dpt_attr_set(arena, out_attrs, attr);
     }
     return DPT_OK;
 }
 
 /* Caffe2 closes the gap that an absent operand leaves. */
-static size_t input_slot(const dpt_op_info *info, const Caffe2__OperatorDef *def, size_t index)
+static size_t input_slot(const dpt_signature *signature, const Caffe2__OperatorDef *def, size_t index)
 {
-    return index + (info == &dpt_ops[DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT] && def->n_input == 4 && index >= 2);
+    bool lacks_weights = signature->kind == DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT && def->n_input == 4;
+    return index + (lacks_weights && index >= dpt_slot_index(signature->inputs, "weights", 0));
 }
 
-static size_t output_slot(const dpt_op_info *info, const dpt_attrs *attrs, size_t index)
+static size_t output_slot(const dpt_signature *signature, const dpt_attrs *attrs, size_t index)
 {
-    return index + (info->forward && index >= 1 && dpt_attr_int(attrs, "no_bias", 0));
+    const dpt_attr *no_bias = signature->forward ? dpt_attr_find(attrs, "no_bias") : NULL;
+    return index + (no_bias && no_bias->integer && index >= dpt_slot_index(signature->outputs, "dbias", 0));
 }
 
 static dpt_status store_values(dpt_model *model, dpt_op *op, dpt_attr values)
 {
-    dpt_value *y = op->outputs[0];
+    dpt_value *y = DPT_OUTPUT(op, "y");
     size_t count = (size_t)dpt_shape_count(&y->shape);
     bool floats = y->type == DPT_FLOAT;
     if (values.kind != (floats ? DPT_ATTR_FLOATS : DPT_ATTR_INTS) || values.count != count ||
@@ -108,14 +117,16 @@ static dpt_attr take_values(dpt_arena *arena, const char *type, dpt_attrs *attrs
     return values;
 }
 
-static dpt_status read_order(dpt_arena *arena, const dpt_op_info *info, dpt_attrs *attrs, bool *out_channels_last)
+static dpt_status read_order(dpt_arena *arena, const dpt_signature *signature, dpt_attrs *attrs,
+                             bool *out_channels_last)
 {
-    const char *order = dpt_attr_text(attrs, "order", "NCHW");
+    const dpt_attr *given = dpt_attr_find(attrs, "order");
+    const char *order = given ? given->text : "NCHW";
     *out_channels_last = dpt_equal(order, "NHWC");
-    if (info == &dpt_ops[DPT_OP_UNKNOWN])
+    if (signature->kind == DPT_OP_UNKNOWN)
         return DPT_OK;
     dpt_attr_remove(attrs, "order");
-    bool joins = info == &dpt_ops[DPT_OP_CONCAT] || info == &dpt_ops[DPT_OP_SPLIT];
+    bool joins = signature->kind == DPT_OP_CONCAT || signature->kind == DPT_OP_SPLIT;
     if (*out_channels_last && joins && !dpt_attr_find(attrs, "axis"))
         dpt_attr_set(arena, attrs, DPT_INT("axis", 3));
     if (*out_channels_last || dpt_equal(order, "NCHW"))
@@ -123,9 +134,11 @@ static dpt_status read_order(dpt_arena *arena, const dpt_op_info *info, dpt_attr
     return dpt_error("expected the order NCHW or NHWC, found '%s'", order);
 }
 
-static bool has_bit(unsigned bits, size_t index)
+static bool is_image(const dpt_signature *signature, dpt_slots slots, size_t index)
 {
-    return index < 32 && bits >> index & 1;
+    const char *images = dpt_caffe2_usage_of(signature->forward ? signature->forward : signature->kind)->images;
+    const char *name = dpt_slot_at(slots, index)->name;
+    return images && name && (dpt_has_word(images, name) || (*name == 'd' && dpt_has_word(images, name + 1)));
 }
 
 dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op source, dpt_value *const *inputs,
@@ -133,18 +146,16 @@ dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op s
 {
     dpt_arena *arena = &model->arena;
     const Caffe2__OperatorDef *def = source.def;
-    const dpt_op_info *info = dpt_op_lookup(def->type);
-    if (info->flags & DPT_IS_INTERNAL)
-        info = &dpt_ops[DPT_OP_UNKNOWN];
-    dpt_op_kind kind = (dpt_op_kind)(info - dpt_ops);
+    const dpt_signature *signature = dpt_caffe2_signature(def->type);
+    dpt_op_kind kind = signature->kind;
     const char *layer = def->name && *def->name ? def->name : def->n_output ? def->output[0] : def->type;
     dpt_builder builder = {graph, layer, source.origin, def->is_gradient_op && !kind ? DPT_GRADIENT : DPT_FORWARD};
     if (dpt_caffe2_is_compound(def))
         return dpt_caffe2_add_compound(&builder, def, inputs, out_values);
     dpt_attrs attrs = {0};
     bool channels_last;
-    DPT_TRY(DPT_AT(dpt_caffe2_arguments(arena, def, info, &attrs), "%s", source.origin));
-    DPT_TRY(DPT_AT(read_order(arena, info, &attrs, &channels_last), "%s", source.origin));
+    DPT_TRY(DPT_AT(dpt_caffe2_arguments(arena, def, signature, &attrs), "%s", source.origin));
+    DPT_TRY(DPT_AT(read_order(arena, signature, &attrs, &channels_last), "%s", source.origin));
     dpt_attr values = kind == DPT_OP_GIVEN_TENSOR_FILL ? take_values(arena, def->type, &attrs) : (dpt_attr){0};
 
     dpt_value **slots = DPT_NEW(arena, dpt_value *, def->n_input + 1);
@@ -152,24 +163,24 @@ dpt_status dpt_caffe2_add_op(dpt_model *model, dpt_graph *graph, dpt_caffe2_op s
     dpt_values in = {slots, 0};
     dpt_names out = {names, 0};
     for (size_t i = 0; i < def->n_input; i++) {
-        in.count = input_slot(info, def, i) + 1;
-        slots[in.count - 1] = channels_last && has_bit(info->spatial_inputs, in.count - 1)
+        in.count = input_slot(signature, def, i) + 1;
+        slots[in.count - 1] = channels_last && is_image(signature, signature->inputs, in.count - 1)
                                   ? dpt_build(&builder, DPT_OP_NHWC2NCHW, DPT_IN(inputs[i]),
                                               dpt_build_name(&builder, inputs[i]->name, "_nchw"), DPT_NO_ATTRS)
                                   : inputs[i];
     }
     for (size_t i = 0; i < def->n_output; i++) {
-        out.count = output_slot(info, &attrs, i) + 1;
+        out.count = output_slot(signature, &attrs, i) + 1;
         names[out.count - 1] = def->output[i];
     }
     dpt_op *op = dpt_build_op(&builder, kind, in, out, attrs);
     op->type = kind ? op->type : def->type;
-    if (values.name && !builder.status && dpt_shape_known(&op->outputs[0]->shape))
+    if (values.name && !builder.status && dpt_shape_known(&DPT_OUTPUT(op, "y")->shape))
         builder.status = DPT_AT(store_values(model, op, values), "%s", source.origin);
     for (size_t i = 0; i < def->n_output; i++) {
-        size_t slot = output_slot(info, &attrs, i);
+        size_t slot = output_slot(signature, &attrs, i);
         out_values[i] = op->outputs[slot];
-        if (channels_last && has_bit(info->spatial_outputs, slot)) {
+        if (channels_last && is_image(signature, signature->outputs, slot)) {
             out_values[i]->name = dpt_build_name(&builder, def->output[i], "_nchw");
             out_values[i] = dpt_build(&builder, DPT_OP_NCHW2NHWC, DPT_IN(out_values[i]), def->output[i], DPT_NO_ATTRS);
         }

@@ -10,26 +10,6 @@ const dpt_attr *dpt_attr_find(const dpt_attrs *attrs, const char *name)
     return NULL;
 }
 
-int64_t dpt_attr_int(const dpt_attrs *attrs, const char *name, int64_t fallback)
-{
-    const dpt_attr *attr = dpt_attr_find(attrs, name);
-    return attr && attr->kind == DPT_ATTR_INT ? attr->integer : fallback;
-}
-
-float dpt_attr_float(const dpt_attrs *attrs, const char *name, float fallback)
-{
-    const dpt_attr *attr = dpt_attr_find(attrs, name);
-    if (attr && attr->kind == DPT_ATTR_INT)
-        return (float)attr->integer;
-    return attr && attr->kind == DPT_ATTR_FLOAT ? attr->number : fallback;
-}
-
-const char *dpt_attr_text(const dpt_attrs *attrs, const char *name, const char *fallback)
-{
-    const dpt_attr *attr = dpt_attr_find(attrs, name);
-    return attr && attr->kind == DPT_ATTR_TEXT ? attr->text : fallback;
-}
-
 void dpt_attr_set(dpt_arena *arena, dpt_attrs *attrs, dpt_attr attr)
 {
     if (attr.kind == DPT_ATTR_INTS)

@@ -2,12 +2,8 @@
 #ifndef DPT_COMPILER_IR_ATTRS_H
 #define DPT_COMPILER_IR_ATTRS_H
 
+#include "formats/plan/signatures.h"
 #include "support/memory.h"
-
-#include <stdint.h>
-
-/* The numbers are those of plan.proto. */
-typedef enum { DPT_ATTR_INT, DPT_ATTR_FLOAT, DPT_ATTR_TEXT, DPT_ATTR_INTS, DPT_ATTR_FLOATS } dpt_attr_kind;
 
 /* It owns nothing that it points to. */
 typedef struct dpt_attr {
@@ -31,9 +27,6 @@ typedef DPT_VEC(dpt_attr) dpt_attrs;
 
 /* NULL if it is absent. */
 const dpt_attr *dpt_attr_find(const dpt_attrs *attrs, const char *name);
-int64_t dpt_attr_int(const dpt_attrs *attrs, const char *name, int64_t fallback);
-float dpt_attr_float(const dpt_attrs *attrs, const char *name, float fallback);
-const char *dpt_attr_text(const dpt_attrs *attrs, const char *name, const char *fallback);
 /* Adds or replaces. A list of integers is copied; floats, which may be many, and texts are not. */
 void dpt_attr_set(dpt_arena *arena, dpt_attrs *attrs, dpt_attr attr);
 void dpt_attr_remove(dpt_attrs *attrs, const char *name);

@@ -1,5 +1,7 @@
 #include "compiler/ir/builder.h"
 
+#include "compiler/ops/rules.h"
+
 dpt_builder dpt_builder_for(dpt_graph *graph, const dpt_op *op)
 {
     return (dpt_builder){graph, op->layer, op->origin, op->role};
@@ -35,7 +37,7 @@ dpt_op *dpt_build_op(dpt_builder *builder, dpt_op_kind kind, dpt_values inputs, 
 
 dpt_value *dpt_build(dpt_builder *builder, dpt_op_kind kind, dpt_values inputs, const char *name, dpt_attrs attrs)
 {
-    return dpt_build_op(builder, kind, inputs, DPT_OUT(name), attrs)->outputs[0];
+    return dpt_op_result(dpt_build_op(builder, kind, inputs, DPT_OUT(name), attrs));
 }
 
 const char *dpt_build_name(const dpt_builder *builder, const char *name, const char *suffix)

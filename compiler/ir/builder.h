@@ -3,7 +3,7 @@
 #ifndef DPT_COMPILER_IR_BUILDER_H
 #define DPT_COMPILER_IR_BUILDER_H
 
-#include "compiler/ops/ops.h"
+#include "compiler/ir/op.h"
 
 typedef struct dpt_builder {
     dpt_graph *graph;
@@ -11,11 +11,6 @@ typedef struct dpt_builder {
     dpt_role role;
     dpt_status status;
 } dpt_builder;
-
-typedef struct dpt_values {
-    dpt_value *const *items;
-    size_t count;
-} dpt_values;
 
 typedef struct dpt_names {
     const char *const *items;

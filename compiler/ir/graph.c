@@ -11,7 +11,8 @@ dpt_graph *dpt_graph_create(dpt_arena *arena, const char *name)
 dpt_value *dpt_graph_value(dpt_graph *graph, const char *name)
 {
     dpt_value *value = DPT_NEW(graph->arena, dpt_value, 1);
-    *value = (dpt_value){name, (int)graph->values.count, DPT_FLOAT, DPT_NO_SHAPE, .device = DPT_NO_DEVICE};
+    *value = (dpt_value){name,         (int)graph->values.count, DPT_FLOAT,
+                         DPT_NO_SHAPE, .split = DPT_LEADS,       .device = DPT_NO_DEVICE};
     DPT_PUSH(graph->arena, graph->values, value);
     return value;
 }
@@ -22,6 +23,7 @@ dpt_value *dpt_graph_value_like(dpt_graph *graph, const dpt_value *model)
     value->type = model->type;
     value->shape = model->shape;
     value->placement = model->placement;
+    value->split = model->split;
     return value;
 }
 
@@ -139,6 +141,7 @@ dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name)
     dpt_arena *arena = graph->arena;
     dpt_graph *copy = dpt_graph_create(arena, name);
     copy->batch = graph->batch;
+    copy->runs_in_groups = graph->runs_in_groups;
     DPT_FOR (value, graph->values) {
         dpt_value *twin = dpt_arena_copy(arena, value, sizeof *value);
         if (value->input)
@@ -157,6 +160,12 @@ dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name)
     copy->losses = copy_list(copy, graph->losses);
     copy->state_values = copy_list(copy, graph->state_values);
     return copy;
+}
+
+int64_t dpt_value_slabs(const dpt_value *value)
+{
+    return dpt_shape_known(&value->shape) ? dpt_shape_span(&value->shape, 0, value->split.axis) * value->split.outer
+                                          : 1;
 }
 
 bool dpt_op_touches(const dpt_op *op, dpt_placement placement)

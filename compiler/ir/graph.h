@@ -18,6 +18,13 @@ typedef enum { DPT_OUTPUT_BLOB, DPT_OUTPUT_LOSS, DPT_OUTPUT_RATE, DPT_OUTPUT_STO
 
 enum { DPT_NO_DEVICE = -1 };
 
+/* Where a split value holds the batch: its axis `axis` is [outer, the batch, the rest]. */
+typedef struct dpt_split {
+    int axis;
+    int64_t outer;
+} dpt_split;
+#define DPT_LEADS ((dpt_split){0, 1})
+
 /* What lasts from one step to the next. The model's graphs share it. */
 typedef struct dpt_state {
     const char *name;
@@ -30,6 +37,8 @@ typedef struct dpt_state {
     float lr_mult, decay_mult;
     dpt_value *gradient;             /* in the step, once it is differentiated */
     DPT_VEC(Dpt__LayerBlob *) blobs; /* of Caffe layers; several if it is shared */
+    bool always_decays;              /* even if it gets no gradient */
+    bool lacks_filler;               /* it starts at 0 only because the net names no filler */
     bool is_new_head;                /* --num-labels made it, so --weights leaves it alone */
 } dpt_state;
 
@@ -47,6 +56,7 @@ struct dpt_value {
     dpt_type type;
     dpt_shape shape; /* the single-device shape until split-batch, then one device's */
     dpt_placement placement;
+    dpt_split split;
     int device;
     dpt_op *producer; /* NULL for an input, and for a state as the step finds it */
     dpt_input_info *input;
@@ -59,11 +69,11 @@ struct dpt_value {
 };
 
 struct dpt_op {
-    const struct dpt_op_info *info;
-    const char *type;   /* the row's name, or the user's for an op that has no row */
+    const dpt_signature *signature;
+    const char *type;   /* its signature's name, or the user's for an op that dpt does not know */
     const char *layer;  /* what the user calls it */
     const char *origin; /* for diagnostics: "net.pb: op 12 (Conv)" */
-    /* An optional operand that is absent is NULL. There is a slot for each in the row's signature. */
+    /* An optional operand that is absent is NULL. There is a slot for each in the signature. */
     dpt_value **inputs, **outputs;
     size_t input_count, output_count;
     dpt_attrs attrs;
@@ -84,8 +94,10 @@ typedef DPT_VEC(dpt_value *) dpt_value_list;
 typedef struct dpt_graph {
     dpt_arena *arena;
     const char *name;
-    int64_t batch; /* the samples that its shapes hold; 0 if unknown */
-    int devices;   /* that it is cloned for; 0 until then */
+    int64_t batch;       /* the samples that its shapes hold; 0 if unknown */
+    int64_t share;       /* the samples that split-batch is to leave in them; 0 if it will not divide them */
+    bool runs_in_groups; /* a row that holds the whole batch stays one, and a larger batch has more such rows */
+    int devices;         /* that it is cloned for; 0 until then */
     dpt_op_list ops;
     dpt_value_list values; /* all that were ever made */
     dpt_value_list inputs;
@@ -122,6 +134,8 @@ dpt_op *dpt_op_copy(dpt_arena *arena, const dpt_op *op);
 /* A zeroed table with an entry for each value that GRAPH has now. */
 #define DPT_VALUE_TABLE(graph, type) DPT_NEW((graph)->arena, type, (graph)->values.count)
 
+/* The product of all that precedes the batch in a split VALUE. */
+int64_t dpt_value_slabs(const dpt_value *value);
 /* Whether any operand of OP has that placement. */
 bool dpt_op_touches(const dpt_op *op, dpt_placement placement);
 bool dpt_op_writes_state(const dpt_op *op);

@@ -69,7 +69,7 @@ bool dpt_model_constant(const dpt_value *value, float *out_number)
     if (!state || state->kind != DPT_CONSTANT || state->type != DPT_FLOAT || !state->initial ||
         !dpt_op_is(state->initial->producer, DPT_OP_CONSTANT_FILL))
         return false;
-    *out_number = dpt_attr_float(&state->initial->producer->attrs, "value", 0);
+    *out_number = dpt_op_float(state->initial->producer, "value");
     return true;
 }
 

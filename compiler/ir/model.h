@@ -37,11 +37,16 @@ typedef struct dpt_model {
     dpt_solver solver;
     Dpt__Schedule schedule;
     int64_t accumulate; /* batches to an update */
-    bool keeps_modes;   /* the net says for itself which layers run as in a test, so they are not switched */
-    bool has_gradients; /* it came with its own gradient and update ops */
-    const char *pass;   /* the one that is running, or that ran last */
-    unsigned stages;    /* the dpt_stage bits reached */
-    int64_t rows;       /* one device's share of the global batch; 0 if unknown */
+    /* What an importer knows of its net. Passes ask these, and never which format it was in. */
+    bool is_recognised;   /* the losses, the outputs and the kinds of state are already listed */
+    bool has_layers;      /* its states are the blobs of named layers */
+    bool keeps_modes;     /* it says for itself which layers run as in a test, so they are not switched for training */
+    bool is_in_test_mode; /* nor need they be for inference */
+    bool has_gradients;   /* it came with its own gradient and update ops */
+
+    const char *pass; /* the one that is running, or that ran last */
+    unsigned stages;  /* the dpt_stage bits reached */
+    int64_t rows;     /* one device's share of the global batch; 0 if unknown */
 
     dpt_strings notes, differences, missing; /* as in plan.proto */
     dpt_strings warnings;

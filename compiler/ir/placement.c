@@ -1,242 +1,139 @@
-/* The placement rules. Each says, given how the inputs are spread over the replicas, what the op needs of them and how
- * its outputs are then spread. */
 #include "compiler/ir/placement.h"
 
 #include "compiler/ops/rules.h"
 
-static dpt_status mixes_rows(const char *how)
+static const char as_weight[] = "it takes a value that has a row for each sample as a weight";
+
+typedef struct {
+    const dpt_op *op;
+    const bool *reduced;
+    dpt_placing result;
+} placer;
+
+/* An input that is absent, or whose placement does not matter, counts as replicated. */
+static dpt_placement arriving(const placer *p, size_t index)
 {
-    return dpt_error(
-        "this op mixes the samples of a batch (%s), so the batch cannot be divided; compile for one device "
-        "at the net's own batch size",
-        how);
+    const dpt_value *input = p->op->inputs[index];
+    if (!input || dpt_op_input_has(p->op, index, DPT_UNPLACED))
+        return DPT_REPLICATED;
+    return input->placement == DPT_PARTIAL && p->reduced && p->reduced[input->id] ? DPT_REPLICATED : input->placement;
 }
 
-static bool any_is(const dpt_placing *p, dpt_placement placement)
+static void mixes(placer *p, const char *how)
 {
-    for (size_t i = 0; i < p->op->input_count; i++)
-        if (p->in[i] == placement)
-            return true;
-    return false;
+    p->result.mixes = p->result.mixes ? p->result.mixes : how;
 }
 
-static void set_outputs(const dpt_placing *p, dpt_placement placement)
+static void need_whole(placer *p, size_t index)
 {
-    for (size_t i = 0; i < p->op->output_count; i++)
-        p->out[i] = placement;
+    dpt_placement placement = arriving(p, index);
+    if (placement == DPT_LOCAL && !dpt_op_reads_shape(p->op, index))
+        mixes(p, "it needs the statistics of the whole batch, which BatchNorm gives only with --sync-bn");
+    if (placement == DPT_PARTIAL && !dpt_op_reads_shape(p->op, index))
+        p->result.needs[index].kind = DPT_NEEDS_WHOLE;
 }
 
-static dpt_status need_whole(const dpt_placing *p, size_t index)
-{
-    if (p->in[index] == DPT_SPLIT || p->in[index] == DPT_LOCAL)
-        return mixes_rows("it takes a value that has a row for each sample as a weight");
-    p->needs[index] = p->in[index] == DPT_PARTIAL ? DPT_NEEDS_WHOLE : DPT_AS_IS;
-    return DPT_OK;
-}
-
-static dpt_status need_rows(const dpt_placing *p, size_t index)
-{
-    const dpt_value *value = p->op->inputs[index];
-    if (!value || p->in[index] == DPT_SPLIT)
-        return DPT_OK;
-    p->needs[index] = DPT_NEEDS_ROWS;
-    return value->shape.rank == 0 ? mixes_rows("it pairs them with a scalar") : DPT_OK;
-}
-
-static dpt_status place_by_letters(const dpt_placing *p)
+/* With no split input. A partial passes through one input that the op is linear in, or through all of its terms: a
+ * whole term must count once. An Update treats each element alone, so a slice of its gradient gives that slice of its
+ * results. */
+static void place_whole(placer *p)
 {
     const dpt_op *op = p->op;
-    bool by_rows = any_is(p, DPT_SPLIT), partial = false;
-    dpt_status status = DPT_OK;
+    const dpt_placement *gives = dpt_rules_of(op->signature->kind).gives;
+    bool terms_pass = true;
+    for (size_t i = 0; i < op->input_count; i++)
+        terms_pass &= !dpt_op_input_has(op, i, DPT_TERM) || arriving(p, i) == DPT_PARTIAL;
+    dpt_placement result = DPT_REPLICATED;
     for (size_t i = 0; i < op->input_count; i++) {
-        char letter = dpt_signature_letter(op->info->inputs, i);
-        if (by_rows && strchr("xgians", letter))
-            status = dpt_status_first(status, need_rows(p, i));
-        else if (strchr("ga", letter))
-            partial |= p->in[i] == DPT_PARTIAL;
-        else if (!strchr("shl", letter))
-            status = dpt_status_first(status, need_whole(p, i));
+        dpt_placement placement = arriving(p, i);
+        bool passes = dpt_op_input_has(op, i, DPT_TERM)
+                          ? terms_pass
+                          : dpt_op_input_has(op, i, DPT_LINEAR) && result != DPT_PARTIAL && dpt_op_is_linear(op);
+        if (placement == DPT_SLICED || (placement == DPT_PARTIAL && passes))
+            result = placement;
+        else
+            need_whole(p, i);
     }
     for (size_t i = 0; i < op->output_count; i++) {
-        char letter = dpt_signature_letter(op->info->outputs, i);
-        p->out[i] = !strchr("xp", letter)      ? DPT_REPLICATED
-                    : by_rows && letter == 'x' ? DPT_SPLIT
-                    : by_rows || partial       ? DPT_PARTIAL
-                                               : DPT_REPLICATED;
+        bool is_whole = dpt_slot_has(op->signature->outputs, i, DPT_WHOLE);
+        p->result.outputs[i] = (dpt_spread){gives ? *gives : is_whole ? DPT_REPLICATED : result, DPT_LEADS};
+        if (op->outputs[i] && p->result.outputs[i].placement == DPT_SPLIT) /* whoever made the op chose where to cut */
+            p->result.outputs[i].split = op->outputs[i]->split;
     }
-    if (!status && by_rows && dpt_op_has(op, DPT_ACROSS_AXIS) && dpt_attr_int(&op->attrs, "axis", 1) == 0)
-        return mixes_rows("it works along axis 0");
-    return status;
 }
 
-dpt_status dpt_op_place(const dpt_placing *placing)
+static dpt_split ask(placer *p, dpt_question *q, bool is_output, size_t index)
 {
-    const dpt_op *op = placing->op;
-    return DPT_AT(op->info->place ? op->info->place(placing) : place_by_letters(placing), "%s",
-                  op->origin ? op->origin : op->type);
+    q->to = dpt_port_of(p->op, is_output, index);
+    dpt_split split = dpt_follow(q);
+    if (split.axis != DPT_AXIS_MIXED)
+        return split;
+    mixes(p, "it works along the axis that holds them");
+    return DPT_LEADS;
 }
 
-/* An op with no row is taken to treat each sample alone. `recognise` has marked its weight gradients as partial. */
-dpt_status dpt_place_unknown(const dpt_placing *p)
+/* Split inputs must agree, and a whole one that runs along the same axis is cut. */
+static void place_input(placer *p, dpt_question *q, size_t index)
 {
-    bool by_rows = any_is(p, DPT_SPLIT);
-    for (size_t i = 0; i < p->op->input_count; i++)
-        p->needs[i] = p->in[i] == DPT_PARTIAL ? DPT_NEEDS_WHOLE : DPT_AS_IS;
-    for (size_t i = 0; i < p->op->output_count; i++) {
-        const dpt_value *output = p->op->outputs[i];
-        p->out[i] = !by_rows ? DPT_REPLICATED : output && output->placement == DPT_PARTIAL ? DPT_PARTIAL : DPT_SPLIT;
+    const dpt_value *input = p->op->inputs[index];
+    dpt_split split = ask(p, q, false, index);
+    bool has_rows = split.axis >= 0;
+    if (arriving(p, index) == DPT_SPLIT) {
+        bool is_weight = q->to.slot->flags & DPT_WHOLE || !dpt_rules_of(p->op->signature->kind).follow;
+        if (!has_rows || split.axis != input->split.axis || split.outer != input->split.outer)
+            mixes(p, is_weight ? as_weight : "its inputs hold them along different axes");
+    } else if (has_rows && input->placement != DPT_LOCAL) {
+        p->result.needs[index] = (dpt_need){DPT_NEEDS_ROWS, split};
+        if (input->shape.rank == 0)
+            mixes(p, "it pairs them with a scalar");
+    } else if (input->placement != DPT_LOCAL || !dpt_op_input_has(p->op, index, DPT_MAY_BE_OWN)) {
+        need_whole(p, index);
     }
-    return DPT_OK;
 }
 
-/* Without statistics from outside, each device has its own, and its share of their mean. */
-dpt_status dpt_place_batch_norm(const dpt_placing *p)
+/* The gradient of a whole value is a sum over the rows. */
+static void place_output(placer *p, dpt_question *q, size_t index)
 {
-    dpt_status status = place_by_letters(p);
-    if (p->out[0] == DPT_SPLIT && !p->op->inputs[3]) {
-        p->out[1] = p->out[2] = DPT_LOCAL;
-        p->out[3] = DPT_PARTIAL;
+    dpt_split split = ask(p, q, true, index);
+    dpt_placement placement = split.axis >= 0                                     ? DPT_SPLIT
+                              : split.axis == DPT_AXIS_OWN                        ? DPT_LOCAL
+                              : split.axis == DPT_AXIS_SUMMED || !q->to.is_output ? DPT_PARTIAL
+                                                                                  : DPT_REPLICATED;
+    p->result.outputs[index] = (dpt_spread){placement, placement == DPT_SPLIT ? split : DPT_LEADS};
+    if (p->op->outputs[index]->state && (placement == DPT_SPLIT || placement == DPT_LOCAL))
+        mixes(p, "it keeps a value with a row for each sample from one step to the next");
+}
+
+dpt_placing dpt_op_place(dpt_arena *arena, const dpt_graph *graph, const dpt_op *op, const bool *reduced)
+{
+    placer p = {op, reduced, {DPT_NEW(arena, dpt_need, op->input_count), DPT_NEW(arena, dpt_spread, op->output_count)}};
+    size_t lead = 0;
+    while (lead < op->input_count && arriving(&p, lead) != DPT_SPLIT)
+        lead++;
+    if (lead == op->input_count) {
+        place_whole(&p);
+        return p.result;
     }
-    return status;
+    dpt_question q = {op, dpt_port_of(op, false, lead), .graph = graph};
+    if (q.from.slot->flags & DPT_WHOLE)
+        mixes(&p, as_weight);
+    for (size_t i = 0; i < op->input_count; i++)
+        if (op->inputs[i] && !dpt_op_input_has(op, i, DPT_UNPLACED))
+            place_input(&p, &q, i);
+    for (size_t i = 0; i < op->output_count; i++)
+        if (op->outputs[i])
+            place_output(&p, &q, i);
+    return p.result;
 }
 
-/* Whether input INDEX, the op's operand SIDE, runs along axis 0 of the broadcast RESULT. */
-static bool spans_rows(const dpt_placing *p, size_t index, int side, const dpt_value *result)
+void dpt_placing_apply(const dpt_placing *placing, const dpt_op *op)
 {
-    const dpt_value *value = p->op->inputs[index];
-    if (!value || !dpt_shape_known(&value->shape) || !dpt_shape_known(&result->shape))
-        return p->in[index] == DPT_SPLIT;
-    return value->shape.rank > 0 && dpt_broadcast_offset(p->op, side, value->shape.rank, result->shape.rank) == 0 &&
-           (p->in[index] == DPT_SPLIT || value->shape.dims[0] > 1);
-}
-
-/* For an operand that broadcasts to a RESULT that is split. */
-static dpt_status place_operand(const dpt_placing *p, size_t index, int side, const dpt_value *result)
-{
-    if (spans_rows(p, index, side, result))
-        return need_rows(p, index);
-    if (p->in[index] == DPT_SPLIT)
-        return mixes_rows("it broadcasts them along another axis");
-    return dpt_op_reads_shape(p->op, index) ? DPT_OK : need_whole(p, index);
-}
-
-static dpt_status place_broadcast_rows(const dpt_placing *p)
-{
-    set_outputs(p, DPT_SPLIT);
-    for (size_t i = 0; i < p->op->input_count; i++)
-        DPT_TRY(place_operand(p, i, (int)i, p->op->outputs[0]));
-    return DPT_OK;
-}
-
-/* Every STEP-th input is a term. The sum of partials is partial, but a whole term must count once. */
-static dpt_status place_terms(const dpt_placing *p, size_t step)
-{
-    bool all_partial = true;
-    for (size_t i = 0; i < p->op->input_count; i += step)
-        all_partial &= p->in[i] == DPT_PARTIAL;
-    bool by_rows = any_is(p, DPT_SPLIT);
-    set_outputs(p, by_rows ? DPT_SPLIT : all_partial ? DPT_PARTIAL : DPT_REPLICATED);
-    for (size_t i = 0; i < p->op->input_count; i++) {
-        if (i % step == 0 && by_rows)
-            DPT_TRY(need_rows(p, i));
-        else if (i % step || !all_partial)
-            DPT_TRY(need_whole(p, i));
+    for (size_t i = 0; i < op->output_count; i++) {
+        if (op->outputs[i]) {
+            op->outputs[i]->placement = placing->outputs[i].placement;
+            op->outputs[i]->split = placing->outputs[i].split;
+        }
     }
-    return DPT_OK;
-}
-
-dpt_status dpt_place_sum(const dpt_placing *p)
-{
-    return any_is(p, DPT_SPLIT) && !dpt_op_is(p->op, DPT_OP_SUM) ? place_broadcast_rows(p) : place_terms(p, 1);
-}
-
-dpt_status dpt_place_weighted_sum(const dpt_placing *p)
-{
-    return place_terms(p, 2);
-}
-
-/* A product stays partial in one of the factors that it is linear in. */
-dpt_status dpt_place_product(const dpt_placing *p)
-{
-    if (any_is(p, DPT_SPLIT))
-        return place_broadcast_rows(p);
-    bool keeps_b = p->in[0] != DPT_PARTIAL && p->op->info->inputs[1] == 'g';
-    set_outputs(p, p->in[keeps_b]);
-    return need_whole(p, !keeps_b);
-}
-
-dpt_status dpt_place_binary_gradient(const dpt_placing *p)
-{
-    if (!any_is(p, DPT_SPLIT))
-        return place_by_letters(p);
-    const dpt_value *dy = p->op->inputs[0];
-    for (int side = 0; side < 2; side++)
-        p->out[side] = spans_rows(p, 1 + (size_t)side, side, dy) ? DPT_SPLIT : DPT_PARTIAL;
-    DPT_TRY(need_rows(p, 0));
-    DPT_TRY(place_operand(p, 1, 0, dy));
-    return place_operand(p, 2, 1, dy);
-}
-
-dpt_status dpt_place_sum_reduce_like(const dpt_placing *p)
-{
-    if (!any_is(p, DPT_SPLIT))
-        return place_by_letters(p);
-    p->out[0] = spans_rows(p, 1, 1, p->op->inputs[0]) ? DPT_SPLIT : DPT_PARTIAL;
-    DPT_TRY(need_rows(p, 0));
-    return place_operand(p, 1, 1, p->op->inputs[0]);
-}
-
-dpt_status dpt_place_scale(const dpt_placing *p)
-{
-    bool shifts_partial = p->in[0] == DPT_PARTIAL && dpt_attr_float(&p->op->attrs, "shift", 0) != 0;
-    p->out[0] = shifts_partial ? DPT_REPLICATED : p->in[0];
-    return shifts_partial ? need_whole(p, 0) : DPT_OK;
-}
-
-dpt_status dpt_place_as_first(const dpt_placing *p)
-{
-    p->out[0] = p->in[0];
-    return DPT_OK;
-}
-
-dpt_status dpt_place_take_rows(const dpt_placing *p)
-{
-    p->out[0] = DPT_SPLIT;
-    return need_whole(p, 0);
-}
-
-dpt_status dpt_place_by_last_axis(const dpt_placing *p)
-{
-    DPT_TRY(place_by_letters(p));
-    return p->out[0] == DPT_SPLIT && p->op->inputs[0]->shape.rank == 1 ? mixes_rows("its last axis is the batch")
-                                                                       : DPT_OK;
-}
-
-dpt_status dpt_place_stop_request(const dpt_placing *p)
-{
-    p->out[0] = DPT_PARTIAL;
-    return DPT_OK;
-}
-
-dpt_status dpt_place_collective(const dpt_placing *p)
-{
-    set_outputs(p, DPT_REPLICATED);
-    return DPT_OK;
-}
-
-dpt_status dpt_place_reduce_scatter(const dpt_placing *p)
-{
-    set_outputs(p, DPT_SLICED);
-    return DPT_OK;
-}
-
-/* It treats each element alone, so a slice of the gradient gives that slice of the results. */
-dpt_status dpt_place_update(const dpt_placing *p)
-{
-    dpt_status status = place_by_letters(p);
-    if (any_is(p, DPT_SLICED))
-        set_outputs(p, DPT_SLICED);
-    return status;
 }
 
 static bool mark_reduced(const dpt_placements *placements, const dpt_value *value)
@@ -246,55 +143,49 @@ static bool mark_reduced(const dpt_placements *placements, const dpt_value *valu
     return is_new;
 }
 
-static dpt_status place_op(dpt_graph *graph, size_t index, dpt_placements *placements, bool *out_changed)
+/* Gives whether it marked a value. */
+static bool place_in_graph(dpt_graph *graph, size_t index, dpt_placements *placements)
 {
-    dpt_op *op = graph->ops.items[index];
-    dpt_placement *in = DPT_NEW(graph->arena, dpt_placement, op->input_count + op->output_count);
-    dpt_placing p = {op, in, DPT_NEW(graph->arena, dpt_need, op->input_count), in + op->input_count};
-    for (size_t i = 0; i < op->input_count; i++) {
-        const dpt_value *input = op->inputs[i];
-        bool arrives_whole = !input || (input->placement == DPT_PARTIAL && placements->reduced[input->id]);
-        in[i] = arrives_whole ? DPT_REPLICATED : input->placement;
+    const dpt_op *op = graph->ops.items[index];
+    dpt_placing placing = placements->ops[index] = dpt_op_place(graph->arena, graph, op, placements->reduced);
+    dpt_placing_apply(&placing, op);
+    if (placing.mixes && !placements->mixer) {
+        placements->mixer = op;
+        placements->mixes = placing.mixes;
     }
-    dpt_status status = dpt_op_place(&p);
-    placements->needs[index] = p.needs;
+    bool marked = false;
     for (size_t i = 0; i < op->input_count; i++) {
-        if (p.needs[i] != DPT_AS_IS)
-            *out_changed |= mark_reduced(placements, op->inputs[i]);
-        if (p.needs[i] == DPT_NEEDS_ROWS)
+        if (placing.needs[i].kind != DPT_AS_IS)
+            marked |= mark_reduced(placements, op->inputs[i]);
+        if (placing.needs[i].kind == DPT_NEEDS_ROWS)
             placements->takes_rows = op;
     }
-    for (size_t i = 0; i < op->output_count; i++) {
-        dpt_value *output = op->outputs[i];
-        if (!output)
-            continue;
-        output->placement = p.out[i];
-        if (output->state)
-            *out_changed |= mark_reduced(placements, output);
-        if (!status && output->state && (p.out[i] == DPT_SPLIT || p.out[i] == DPT_LOCAL))
-            status = DPT_AT(mixes_rows("it keeps a value with a row for each sample from one step to the next"), "%s",
-                            op->origin);
-    }
-    return status;
+    for (size_t i = 0; i < op->output_count; i++)
+        if (op->outputs[i] && op->outputs[i]->state)
+            marked |= mark_reduced(placements, op->outputs[i]);
+    return marked;
 }
 
 /* A reduce sums in place, so once one reader needs a value whole, all get it so. That can change what the earlier ones
  * give, hence the loop; marks are only ever added, and two rounds are usual. */
-dpt_status dpt_graph_place(dpt_graph *graph, dpt_placements *out_placements)
+dpt_placements dpt_graph_place(dpt_graph *graph)
 {
-    *out_placements =
-        (dpt_placements){DPT_VALUE_TABLE(graph, bool), DPT_NEW(graph->arena, dpt_need *, graph->ops.count)};
-    dpt_status status = DPT_OK;
+    dpt_placements placements = {DPT_VALUE_TABLE(graph, bool), DPT_NEW(graph->arena, dpt_placing, graph->ops.count)};
     for (bool changed = true; changed;) {
         changed = false;
-        dpt_status_free(status);
-        status = DPT_OK;
         for (size_t i = 0; i < graph->ops.count; i++)
-            status = dpt_status_first(status, place_op(graph, i, out_placements, &changed));
+            changed |= place_in_graph(graph, i, &placements);
         DPT_FOR (output, graph->outputs)
-            changed |= mark_reduced(out_placements, output->value);
+            changed |= mark_reduced(&placements, output->value);
     }
     DPT_FOR (value, graph->values)
-        out_placements->reduced[value->id] &= value->placement == DPT_PARTIAL;
-    return status;
+        placements.reduced[value->id] &= value->placement == DPT_PARTIAL;
+    return placements;
+}
+
+dpt_status dpt_placements_refuse(const dpt_placements *placements, const char *consequence)
+{
+    const dpt_op *op = placements->mixer;
+    return DPT_AT(dpt_error("this op mixes the samples of a batch (%s), so %s", placements->mixes, consequence), "%s",
+                  op->origin ? op->origin : op->type);
 }

@@ -1,4 +1,4 @@
-#include "compiler/ops/ops.h"
+#include "compiler/ir/op.h"
 
 static bool is_live(const dpt_value *value, const bool *live)
 {
@@ -8,14 +8,14 @@ static bool is_live(const dpt_value *value, const bool *live)
 /* Without its loss, SoftmaxWithLoss needs no label. */
 static void drop_unused_loss(dpt_op *op, const bool *live)
 {
-    if (!dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS) || is_live(op->outputs[1], live))
+    if (!dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS) || is_live(DPT_OUTPUT(op, "loss"), live))
         return;
-    op->info = &dpt_ops[DPT_OP_SOFTMAX];
-    op->type = op->info->name;
+    op->signature = &dpt_signatures[DPT_OP_SOFTMAX];
+    op->type = op->signature->name;
     op->input_count = op->output_count = 1;
     size_t kept = 0;
     DPT_FOR (attr, op->attrs)
-        if (dpt_op_attr_kind(op->info, attr.name))
+        if (dpt_op_takes(op, attr.name))
             op->attrs.items[kept++] = attr;
     op->attrs.count = kept;
 }
@@ -32,7 +32,7 @@ void dpt_graph_prune(dpt_graph *graph)
         for (size_t i = 0; i < op->output_count; i++) {
             needed |= is_live(op->outputs[i], live);
             /* An op that dpt does not know counts its outputs by their place. */
-            if (!is_live(op->outputs[i], live) && !dpt_signature_requires(op->info->outputs, i) &&
+            if (!is_live(op->outputs[i], live) && dpt_slot_has(op->signature->outputs, i, DPT_OPTIONAL) &&
                 !dpt_op_is(op, DPT_OP_UNKNOWN))
                 op->outputs[i] = NULL;
         }

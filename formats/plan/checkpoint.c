@@ -68,7 +68,8 @@ dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoi
         body.states[i]->shape = dpt_plan_shape_message(&arena, &state->shape);
         tensors[i] = (dpt_bytes){state->data, dpt_size_bytes(state->type, &state->shape)};
     }
-    dpt_status status = dpt_container_write(path, &dpt_checkpoint_format, &body, tensors, body.n_states);
+    dpt_status status =
+        dpt_container_write(path, &dpt_checkpoint_format, dpt_checkpoint_format.version, &body, tensors, body.n_states);
     dpt_arena_free(&arena);
     return status;
 }

@@ -73,7 +73,7 @@ static void put(FILE *stream, XXH3_state_t *hash, uint32_t number, dpt_wire_type
     }
 }
 
-dpt_status dpt_container_write(const char *path, const dpt_container_format *format, const void *body,
+dpt_status dpt_container_write(const char *path, const dpt_container_format *format, uint32_t version, const void *body,
                                const dpt_bytes *tensors, size_t tensor_count)
 {
     dpt_writer writer;
@@ -83,7 +83,7 @@ dpt_status dpt_container_write(const char *path, const dpt_container_format *for
     XXH3_state_t hash = {0};
     XXH3_64bits_reset(&hash);
     put(writer.stream, &hash, MAGIC, DPT_WIRE_BYTES, format->magic, strlen(format->magic));
-    put(writer.stream, &hash, VERSION, DPT_WIRE_VARINT, NULL, format->version);
+    put(writer.stream, &hash, VERSION, DPT_WIRE_VARINT, NULL, version);
     put(writer.stream, &hash, BODY, DPT_WIRE_BYTES, packed.data, packed.size);
     for (size_t i = 0; i < tensor_count; i++)
         put(writer.stream, &hash, TENSOR, DPT_WIRE_BYTES, tensors[i].data, tensors[i].size);

@@ -7,7 +7,7 @@
 
 typedef struct dpt_container_format {
     const char *magic; /* also what messages call the file: "dpt plan" */
-    uint32_t version;  /* the newest, which is the one written */
+    uint32_t version;  /* the newest */
     const ProtobufCMessageDescriptor *body;
     const char *remedy; /* what to do with a damaged one */
 } dpt_container_format;
@@ -24,7 +24,7 @@ bool dpt_container_matches(const dpt_container_format *format, dpt_bytes bytes);
 DPT_MUST_USE dpt_status dpt_container_read(dpt_arena *arena, const dpt_container_format *format, dpt_bytes bytes,
                                            dpt_container *out_container);
 /* Atomic and durable. */
-DPT_MUST_USE dpt_status dpt_container_write(const char *path, const dpt_container_format *format, const void *body,
-                                            const dpt_bytes *tensors, size_t tensor_count);
+DPT_MUST_USE dpt_status dpt_container_write(const char *path, const dpt_container_format *format, uint32_t version,
+                                            const void *body, const dpt_bytes *tensors, size_t tensor_count);
 
 #endif

@@ -1,6 +1,6 @@
 #include "formats/plan/plan.h"
 
-const dpt_container_format dpt_plan_format = {"dpt plan", 1, &dpt__plan__descriptor, "compile or copy it again"};
+const dpt_container_format dpt_plan_format = {"dpt plan", 2, &dpt__plan__descriptor, "compile or copy it again"};
 
 #define REQUIRE(condition)                                                                                             \
     do {                                                                                                               \
@@ -29,6 +29,20 @@ static dpt_status check_tensor(const Dpt__Plan *plan, Dpt__Type type, const Dpt_
     return shape ? dpt_shape_make(shape->dims, shape->n_dims, &checked) : DPT_OK;
 }
 
+static bool batch_leads(const Dpt__Value *value)
+{
+    return !value->batch_axis && !value->batch_outer;
+}
+
+static dpt_status check_batch(const Dpt__Value *value)
+{
+    if (batch_leads(value))
+        return DPT_OK;
+    REQUIRE(value->shape && value->batch_axis < value->shape->n_dims && value->batch_outer >= 0);
+    REQUIRE(!value->batch_outer || value->shape->dims[value->batch_axis] % value->batch_outer == 0);
+    return DPT_OK;
+}
+
 static dpt_status check_op(const Dpt__Plan *plan, const Dpt__Program *program, const Dpt__Op *op)
 {
     REQUIRE(is_index(op->device, plan->devices) && (unsigned)op->role <= DPT__ROLE__UPDATE);
@@ -50,6 +64,7 @@ static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *progr
         DPT_TRY(check_tensor(plan, value->type, value->shape));
         REQUIRE(is_index(value->device, plan->devices) && (unsigned)value->placement <= DPT__PLACEMENT__SLICED);
         REQUIRE(is_index(value->state, plan->n_states) && is_index(value->input, program->n_inputs));
+        DPT_TRY(check_batch(value));
     }
     for (size_t i = 0; i < program->n_ops; i++)
         DPT_TRY(check_op(plan, program, program->ops[i]));
@@ -126,6 +141,22 @@ dpt_status dpt_plan_check_runnable(const dpt_plan *plan)
     return DPT_OK;
 }
 
+static bool moves_batch(const Dpt__Program *program)
+{
+    for (size_t i = 0; program && i < program->n_values; i++)
+        if (!batch_leads(program->values[i]))
+            return true;
+    return false;
+}
+
+dpt_status dpt_plan_write(const char *path, const Dpt__Plan *plan, const dpt_bytes *tensors, size_t tensor_count)
+{
+    bool moves = moves_batch(plan->step) || moves_batch(plan->reference);
+    for (size_t i = 0; i < plan->n_tests; i++)
+        moves |= moves_batch(plan->tests[i]->batch) || moves_batch(plan->tests[i]->row);
+    return dpt_container_write(path, &dpt_plan_format, moves ? 2 : 1, plan, tensors, tensor_count);
+}
+
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape)
 {
     dpt_shape out = {.rank = shape ? (int)shape->n_dims : DPT_UNKNOWN_RANK};
@@ -150,6 +181,29 @@ size_t dpt_plan_value_bytes(const Dpt__Value *value)
     return value->shape ? dpt_size_bytes((dpt_type)value->type, &shape) : 0;
 }
 
+int64_t dpt_plan_slabs(const Dpt__Value *value)
+{
+    dpt_shape shape = dpt_plan_shape(value->shape);
+    return dpt_shape_span(&shape, 0, (int)value->batch_axis) * (value->batch_outer ? value->batch_outer : 1);
+}
+
+bool dpt_plan_op_reduces(const Dpt__Op *op)
+{
+    return dpt_plan_op_is(op, DPT_OP_ALLREDUCE) || dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER);
+}
+
+int32_t dpt_plan_input(const Dpt__Op *op, const char *name)
+{
+    size_t index = dpt_slot_index(dpt_plan_signature(op)->inputs, name, 0);
+    return index < op->n_inputs ? op->inputs[index] : -1;
+}
+
+int32_t dpt_plan_output(const Dpt__Op *op, const char *name)
+{
+    size_t index = dpt_slot_index(dpt_plan_signature(op)->outputs, name, 0);
+    return index < op->n_outputs ? op->outputs[index] : -1;
+}
+
 const Dpt__Attr *dpt_plan_attr(const Dpt__Op *op, const char *name)
 {
     for (size_t i = 0; i < op->n_attrs; i++)
@@ -158,22 +212,48 @@ const Dpt__Attr *dpt_plan_attr(const Dpt__Op *op, const char *name)
     return NULL;
 }
 
-int64_t dpt_plan_int(const Dpt__Op *op, const char *name, int64_t fallback)
+static const dpt_attr_spec *default_of(const Dpt__Op *op, const char *name)
 {
-    const Dpt__Attr *attr = dpt_plan_attr(op, name);
-    return attr && attr->kind == DPT__ATTR__KIND__INT ? attr->ints[0] : fallback;
+    return dpt_signature_default(dpt_plan_signature(op), name);
 }
 
-float dpt_plan_float(const Dpt__Op *op, const char *name, float fallback)
+int64_t dpt_plan_int(const Dpt__Op *op, const char *name)
+{
+    const Dpt__Attr *attr = dpt_plan_attr(op, name);
+    return attr && attr->kind == DPT__ATTR__KIND__INT ? attr->ints[0] : (int64_t)default_of(op, name)->number;
+}
+
+float dpt_plan_float(const Dpt__Op *op, const char *name)
 {
     const Dpt__Attr *attr = dpt_plan_attr(op, name);
     if (attr && attr->kind == DPT__ATTR__KIND__INT)
         return (float)attr->ints[0];
-    return attr && attr->kind == DPT__ATTR__KIND__FLOAT ? attr->floats[0] : fallback;
+    return attr && attr->kind == DPT__ATTR__KIND__FLOAT ? attr->floats[0] : (float)default_of(op, name)->number;
 }
 
-const char *dpt_plan_text(const Dpt__Op *op, const char *name, const char *fallback)
+const char *dpt_plan_text(const Dpt__Op *op, const char *name)
 {
     const Dpt__Attr *attr = dpt_plan_attr(op, name);
-    return attr && attr->kind == DPT__ATTR__KIND__TEXT ? attr->text : fallback;
+    return attr && attr->kind == DPT__ATTR__KIND__TEXT ? attr->text : default_of(op, name)->text;
+}
+
+void dpt_plan_ints(const Dpt__Op *op, const char *name, size_t count, int64_t *out_values)
+{
+    const Dpt__Attr *list = dpt_plan_attr(op, name);
+    for (size_t i = 0; i < count; i++)
+        out_values[i] = list && list->n_ints == count ? list->ints[i] : (int64_t)default_of(op, name)->number;
+}
+
+bool *dpt_plan_private_states(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *step)
+{
+    bool *is_private = DPT_NEW(arena, bool, plan->n_states);
+    for (size_t at = 0; at < step->n_ops; at++) {
+        const Dpt__Op *op = step->ops[at];
+        for (size_t i = 0; i < op->n_outputs; i++) {
+            int32_t state = op->outputs[i] < 0 ? -1 : step->values[op->outputs[i]]->state;
+            if (state >= 0 && !(dpt_plan_signature(op)->flags & DPT_SHARES_STATE))
+                is_private[state] = true;
+        }
+    }
+    return is_private;
 }

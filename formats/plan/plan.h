@@ -3,8 +3,8 @@
 #define DPT_FORMATS_PLAN_PLAN_H
 
 #include "formats/plan/container.h"
+#include "formats/plan/signatures.h"
 #include "proto/plan.pb-c.h"
-#include "support/shape.h"
 
 enum { DPT_MAX_DEVICES = 256, DPT_MAX_SHARDS = 65536 };
 
@@ -28,6 +28,9 @@ DPT_MUST_USE dpt_status dpt_plan_parse(dpt_bytes bytes, dpt_plan *plan);
 void dpt_plan_close(dpt_plan *plan);
 /* Fails, in the words of the compiler's warning, for a plan that was made without shapes or kernels. */
 DPT_MUST_USE dpt_status dpt_plan_check_runnable(const dpt_plan *plan);
+/* Atomic, and in the oldest format that holds it. */
+DPT_MUST_USE dpt_status dpt_plan_write(const char *path, const Dpt__Plan *plan, const dpt_bytes *tensors,
+                                       size_t tensor_count);
 
 /* Unknown if SHAPE is NULL. */
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape);
@@ -35,11 +38,34 @@ dpt_shape dpt_plan_shape(const Dpt__Shape *shape);
 Dpt__Shape *dpt_plan_shape_message(dpt_arena *arena, const dpt_shape *shape);
 /* 0 if its shape is unknown. */
 size_t dpt_plan_value_bytes(const Dpt__Value *value);
-/* NULL if OP has no such attribute. */
+/* The product of all that precedes the batch in a split value. The whole value is that many slabs, and each is the
+ * devices' parts of it in turn. 1 for any other value. */
+int64_t dpt_plan_slabs(const Dpt__Value *value);
+
+static inline const dpt_signature *dpt_plan_signature(const Dpt__Op *op)
+{
+    return dpt_signature_find(op->type);
+}
+
+static inline bool dpt_plan_op_is(const Dpt__Op *op, dpt_op_kind kind)
+{
+    return dpt_equal(op->type, dpt_signatures[kind].name);
+}
+
+/* Whether it is an Allreduce or a ReduceScatter. */
+bool dpt_plan_op_reduces(const Dpt__Op *op);
+/* The index of the value that is OP's operand NAME; -1 if that is absent. */
+int32_t dpt_plan_input(const Dpt__Op *op, const char *name);
+int32_t dpt_plan_output(const Dpt__Op *op, const char *name);
+/* NULL if OP does not give it. */
 const Dpt__Attr *dpt_plan_attr(const Dpt__Op *op, const char *name);
-int64_t dpt_plan_int(const Dpt__Op *op, const char *name, int64_t fallback);
-float dpt_plan_float(const Dpt__Op *op, const char *name, float fallback);
-const char *dpt_plan_text(const Dpt__Op *op, const char *name, const char *fallback);
+/* What OP gives, or else its signature's default. */
+int64_t dpt_plan_int(const Dpt__Op *op, const char *name);
+float dpt_plan_float(const Dpt__Op *op, const char *name);
+const char *dpt_plan_text(const Dpt__Op *op, const char *name);
+void dpt_plan_ints(const Dpt__Op *op, const char *name, size_t count, int64_t *out_values);
+/* By state: whether devices that share memory must each have a copy, because of how STEP writes it. */
+bool *dpt_plan_private_states(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *step);
 
 static inline int64_t dpt_plan_replicas(const Dpt__Plan *plan)
 {

@@ -5,8 +5,7 @@
 
 static bool is_by_batch(const dpt_value *value)
 {
-    return value && value->producer && value->producer->role != DPT_UPDATE && value->type == DPT_FLOAT &&
-           value->placement != DPT_SPLIT;
+    return value && value->producer && value->producer->role != DPT_UPDATE && value->type == DPT_FLOAT;
 }
 
 /* Running moments decay with each batch, which is a weighted sum and not a mean. */
@@ -15,8 +14,7 @@ static dpt_attrs weights_for(dpt_model *model, dpt_op *reader)
     dpt_attrs attrs = {0};
     bool is_running = dpt_op_is(reader, DPT_OP_RUNNING_MOMENTS);
     dpt_attr_set(&model->arena, &attrs,
-                 is_running ? *dpt_attr_find(&reader->attrs, "keep")
-                            : DPT_NUMBER("scale", 1.0 / (double)model->accumulate));
+                 is_running ? *dpt_op_attr(reader, "keep") : DPT_NUMBER("scale", 1.0 / (double)model->accumulate));
     if (is_running)
         dpt_attr_set(&model->arena, &reader->attrs, DPT_INT("batches", model->accumulate));
     return attrs;
@@ -37,7 +35,7 @@ static dpt_status find_crossings(dpt_model *model, dpt_attrs *out_weights)
         }
     }
     DPT_FOR (output, model->step->outputs)
-        if (is_by_batch(output->value))
+        if (is_by_batch(output->value) && output->value->placement != DPT_SPLIT)
             out_weights[output->value->id] = weights_for(model, NULL);
     return DPT_OK;
 }
@@ -67,7 +65,7 @@ dpt_status dpt_pass_accumulate(dpt_model *model)
         }
     }
     DPT_FOR (output, step->outputs)
-        if (means[output->value->id])
+        if (means[output->value->id] && output->value->placement != DPT_SPLIT)
             output->value = means[output->value->id];
     return DPT_OK;
 }

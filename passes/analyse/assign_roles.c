@@ -17,8 +17,7 @@ static bool follows_whole_gradient(const dpt_op *op, const bool *reduced)
 /* A whole gradient can also be needed on the way back, by an op that works on the rows again. */
 static void find_updates(dpt_graph *step)
 {
-    dpt_placements placements;
-    dpt_status_free(dpt_graph_place(step, &placements));
+    dpt_placements placements = dpt_graph_place(step);
     bool *feeds_rows = DPT_VALUE_TABLE(step, bool), *in_batch = DPT_NEW(step->arena, bool, step->ops.count);
     for (size_t at = step->ops.count; at-- > 0;) {
         const dpt_op *op = step->ops.items[at];

@@ -9,8 +9,8 @@ static dpt_status lower(dpt_graph *graph)
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {
         bool is_loss = dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS) || dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT);
-        dpt_value *weights = is_loss ? op->inputs[2] : NULL,
-                  **total = is_loss ? &op->inputs[op->input_count - 1] : NULL;
+        dpt_value *weights = is_loss ? DPT_INPUT(op, "weights") : NULL,
+                  **total = is_loss ? &DPT_INPUT(op, "total") : NULL;
         if (weights && !*total) {
             dpt_builder builder = dpt_builder_for(graph, op);
             if (!totals[weights->id])

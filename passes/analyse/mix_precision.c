@@ -3,11 +3,6 @@
  * attribute. No value changes its type: a back end rounds such an op's operands itself, and gives float results. */
 #include "passes/passes.h"
 
-static bool multiplies(const dpt_op *op)
-{
-    return dpt_op_has(op, DPT_MULTIPLIES) || dpt_ops[op->info->forward].flags & DPT_MULTIPLIES;
-}
-
 dpt_status dpt_pass_mix_precision(dpt_model *model)
 {
     const char *dtype = model->options.dtype;
@@ -17,7 +12,7 @@ dpt_status dpt_pass_mix_precision(dpt_model *model)
     dpt_graph_list graphs = dpt_model_graphs(model);
     DPT_FOR (graph, graphs) {
         DPT_FOR (op, graph->ops) {
-            if (multiplies(op)) {
+            if (dpt_op_takes(op, "compute")) {
                 dpt_attr_set(&model->arena, &op->attrs, DPT_TEXT("compute", dtype));
                 any = true;
             }

@@ -5,7 +5,7 @@
 static void number(dpt_graph *graph, int64_t *next)
 {
     DPT_FOR (op, graph->ops)
-        if (dpt_op_has(op, DPT_IS_RANDOM))
+        if (dpt_op_takes(op, "stream") && !dpt_op_is_gradient(op))
             dpt_attr_set(graph->arena, &op->attrs, DPT_INT("stream", (*next)++));
 }
 

@@ -1,6 +1,6 @@
 /* Assumes that dead code is gone, so that only live ops can be refused.
- * Guarantees that every value of the step has its placement, that the batch can be divided as asked, and that a Sum
- * adds its partial terms before its whole ones, so that one reduce serves them all. */
+ * Guarantees that every value of the step has its placement, that nothing ties it to a batch other than the one asked
+ * for, and that a Sum adds its partial terms before its whole ones, so that one reduce serves them all. */
 #include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
@@ -14,30 +14,40 @@ static dpt_status group_partials(dpt_graph *graph, dpt_op *op)
     if (partials.count < 2 || !others.count)
         return DPT_OK;
     dpt_builder builder = dpt_builder_for(graph, op);
-    op->inputs[0] = dpt_build(&builder, DPT_OP_SUM, (dpt_values){partials.items, partials.count}, op->outputs[0]->name,
-                              DPT_NO_ATTRS);
-    memcpy(op->inputs + 1, others.items, others.count * sizeof *op->inputs);
+    DPT_INPUT(op, "x") = dpt_build(&builder, DPT_OP_SUM, (dpt_values){partials.items, partials.count},
+                                   DPT_OUTPUT(op, "y")->name, DPT_NO_ATTRS);
+    memcpy(&DPT_NTH_INPUT(op, "x", 1), others.items, others.count * sizeof *op->inputs);
     op->input_count = others.count + 1;
     return builder.status;
+}
+
+/* A net may reshape its whole batch into one row, and then mix along it. That divides if each device has whole batches.
+ */
+static void choose_groups(dpt_graph *step)
+{
+    step->runs_in_groups = dpt_graph_place(step).mixer;
+    if (step->runs_in_groups && dpt_graph_place(step).mixer) {
+        step->runs_in_groups = false;
+        dpt_graph_place(step);
+    }
 }
 
 dpt_status dpt_pass_place(dpt_model *model)
 {
     dpt_graph *step = model->step;
-    dpt_placements placements;
-    dpt_status_free(dpt_graph_place(step, &placements));
+    choose_groups(step);
     dpt_op_list ops = dpt_graph_take_ops(step);
     DPT_FOR (op, ops) {
         if (dpt_op_is(op, DPT_OP_SUM))
             DPT_TRY(group_partials(step, op));
         dpt_graph_append(step, op);
     }
-    dpt_status mixes_rows = dpt_graph_place(step, &placements);
-    bool same_batch = !step->batch || model->rows * dpt_model_replicas(model) == step->batch;
-    if (mixes_rows && (dpt_model_replicas(model) > 1 || !same_batch))
-        return mixes_rows;
-    dpt_status_free(mixes_rows);
-    if (placements.takes_rows && !same_batch)
+    dpt_placements placements = dpt_graph_place(step);
+    if (!step->batch || model->rows * dpt_model_replicas(model) == step->batch)
+        return DPT_OK;
+    if (placements.mixer)
+        return dpt_placements_refuse(&placements, "the batch cannot change; keep the net's batch size");
+    if (placements.takes_rows)
         return DPT_AT(
             dpt_error("this op pairs the batch with a value that has %s rows of its own; keep the net's batch size",
                       dpt_number_text(step->batch).text),

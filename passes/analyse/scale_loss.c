@@ -3,9 +3,9 @@
  * whatever is not linear in them, and the log, sees them unscaled; and that no Update runs unless all of them are
  * finite. That test needs the gradients whole, so it follows the reduce, and every replica decides alike. */
 #include "compiler/ir/placement.h"
+#include "compiler/ops/rules.h"
 #include "passes/passes.h"
 
-enum { GRADIENT = 3, FACTOR = 6, SKIP = 7 }; /* among Update's inputs */
 enum { FIRST_SCALE = 1 << 16, GOOD_STEPS_TO_DOUBLE = 2000 };
 
 typedef struct {
@@ -32,21 +32,18 @@ static bool is_scaled(const scaler *s, const dpt_value *value)
 /* Whether scaling the inputs that are scaled does no more than scale the outputs. */
 static bool is_linear(const scaler *s, const dpt_op *op)
 {
-    size_t scaled = 0;
-    for (size_t i = 0; i < op->input_count; i++)
-        scaled += is_scaled(s, op->inputs[i]) && !dpt_op_reads_shape(op, i);
-    if (op->info->forward || dpt_op_is(op, DPT_OP_BATCH_NORM_GRADIENT) || dpt_op_is(op, DPT_OP_MUL))
-        return scaled == 1;
-    if (dpt_op_is(op, DPT_OP_CONCAT) || op->info->place == dpt_ops[DPT_OP_SUM].place)
-        return scaled == op->input_count;
-    if (dpt_op_is(op, DPT_OP_WEIGHTED_SUM)) {
-        for (size_t i = 0; i < op->input_count; i++)
-            if (is_scaled(s, op->inputs[i]) == i % 2)
-                return false;
-        return true;
+    bool goes_back = dpt_op_is_gradient(op) || dpt_op_is(op, DPT_OP_BATCH_NORM_GRADIENT);
+    size_t terms = 0, scaled_terms = 0, scaled = 0, scaled_factors = 0;
+    for (size_t i = 0; i < op->input_count; i++) {
+        bool is_term = dpt_op_input_has(op, i, DPT_TERM) || dpt_op_is(op, DPT_OP_CONCAT);
+        terms += is_term;
+        if (is_scaled(s, op->inputs[i]) && !dpt_op_reads_shape(op, i)) {
+            scaled++;
+            scaled_terms += is_term;
+            scaled_factors += goes_back || dpt_op_input_has(op, i, DPT_LINEAR);
+        }
     }
-    return scaled == 1 && is_scaled(s, op->inputs[0]) && strchr("ga", op->info->inputs[0]) &&
-           dpt_attr_float(&op->attrs, "shift", 0) == 0;
+    return terms ? scaled == terms && scaled_terms == terms : scaled == 1 && scaled_factors && dpt_op_is_linear(op);
 }
 
 static void check(scaler *s, dpt_value *gradient)
@@ -72,10 +69,10 @@ static dpt_value *unscaled(scaler *s, dpt_value *gradient)
 /* The fill gets a new output, so that the readers of the old one see the product. */
 static void scale_seed(scaler *s, dpt_op *fill)
 {
-    dpt_value *seed = fill->outputs[0];
-    fill->outputs[0] = dpt_graph_value_like(s->model->step, seed);
+    dpt_value *seed = DPT_OUTPUT(fill, "y");
+    DPT_OUTPUT(fill, "y") = dpt_graph_value_like(s->model->step, seed);
     dpt_graph_append(s->model->step, fill);
-    dpt_build_onto(&s->builder, DPT_OP_MUL, DPT_IN(fill->outputs[0], s->scale), DPT_IN(seed), DPT_NO_ATTRS);
+    dpt_build_onto(&s->builder, DPT_OP_MUL, DPT_IN(DPT_OUTPUT(fill, "y"), s->scale), DPT_IN(seed), DPT_NO_ATTRS);
     s->of[seed->id].is_scaled = s->of[seed->id].follows_seed = true;
 }
 
@@ -91,7 +88,7 @@ static dpt_status rewrite(scaler *s, dpt_op *op)
 {
     bool is_update = dpt_op_is(op, DPT_OP_UPDATE), follows_seed = false;
     s->builder = (dpt_builder){s->model->step, op->layer, op->origin, op->role, s->builder.status};
-    if (dpt_op_is(op, DPT_OP_CONSTANT_FILL) && op->role == DPT_GRADIENT && op->outputs[0]->type == DPT_FLOAT &&
+    if (dpt_op_is(op, DPT_OP_CONSTANT_FILL) && op->role == DPT_GRADIENT && DPT_OUTPUT(op, "y")->type == DPT_FLOAT &&
         !dpt_op_writes_state(op)) {
         scale_seed(s, op);
         return DPT_OK;
@@ -104,7 +101,7 @@ static dpt_status rewrite(scaler *s, dpt_op *op)
         if (!input || dpt_op_reads_shape(op, i))
             continue;
         follows_seed |= s->of[input->id].follows_seed;
-        if (is_update && i == GRADIENT)
+        if (is_update && dpt_op_input_is(op, i, "gradient"))
             check(s, input);
         else if (is_scaled(s, input) && !stays_scaled)
             op->inputs[i] = unscaled(s, input);
@@ -142,18 +139,19 @@ static void append_updates(scaler *s)
     dpt_op *verdict = dpt_build_op(b, DPT_OP_LOSS_SCALE, DPT_IN(s->scale, good_steps, total),
                                    DPT_OUT(s->scale->name, good_steps->name, "unscale", "overflowed"),
                                    DPT_ATTRS(DPT_INT("interval", GOOD_STEPS_TO_DOUBLE)));
-    verdict->outputs[0]->state = s->scale->state;
-    verdict->outputs[1]->state = good_steps->state;
-    dpt_graph_output(step, s->scale->name, DPT_OUTPUT_BLOB, verdict->outputs[0]);
+    DPT_OUTPUT(verdict, "new_scale")->state = s->scale->state;
+    DPT_OUTPUT(verdict, "new_good_steps")->state = good_steps->state;
+    dpt_graph_output(step, s->scale->name, DPT_OUTPUT_BLOB, DPT_OUTPUT(verdict, "new_scale"));
     dpt_value *clipping = NULL, *both = NULL;
     DPT_FOR (update, s->updates) {
-        dpt_value *own = update->inputs[FACTOR];
-        if (is_scaled(s, update->inputs[GRADIENT])) {
+        dpt_value *own = DPT_INPUT(update, "factor");
+        if (is_scaled(s, DPT_INPUT(update, "gradient"))) {
             if (own && own != clipping)
-                both = dpt_build(b, DPT_OP_MUL, DPT_IN(clipping = own, verdict->outputs[2]), own->name, DPT_NO_ATTRS);
-            update->inputs[FACTOR] = own ? both : verdict->outputs[2];
+                both = dpt_build(b, DPT_OP_MUL, DPT_IN(clipping = own, DPT_OUTPUT(verdict, "unscale")), own->name,
+                                 DPT_NO_ATTRS);
+            DPT_INPUT(update, "factor") = own ? both : DPT_OUTPUT(verdict, "unscale");
         }
-        update->inputs[SKIP] = verdict->outputs[3];
+        DPT_INPUT(update, "skip") = DPT_OUTPUT(verdict, "skip");
         dpt_graph_append(step, update);
     }
 }
@@ -161,7 +159,7 @@ static void append_updates(scaler *s)
 static bool has_float16_gradients(const dpt_graph *step)
 {
     DPT_FOR (op, step->ops)
-        if (op->role == DPT_GRADIENT && dpt_equal(dpt_attr_text(&op->attrs, "compute", ""), "float16"))
+        if (op->role == DPT_GRADIENT && dpt_op_takes(op, "compute") && dpt_equal(dpt_op_text(op, "compute"), "float16"))
             return true;
     return false;
 }
@@ -187,8 +185,7 @@ dpt_status dpt_pass_scale_loss(dpt_model *model)
         if (is_scaled(&s, output->value))
             output->value = unscaled(&s, output->value);
     append_updates(&s);
-    dpt_placements placements;
-    dpt_status_free(dpt_graph_place(step, &placements));
+    dpt_graph_place(step);
     dpt_model_tell(model, &model->differences,
                    "an update whose gradients overflow float16 is skipped, and halves the '%s' that the log gives",
                    s.scale->name);

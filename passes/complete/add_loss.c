@@ -6,7 +6,7 @@
 static dpt_status require_shapes(const dpt_model *model)
 {
     DPT_FOR (op, model->step->ops) {
-        if (dpt_op_is(op, DPT_OP_UNKNOWN) && op->outputs[0])
+        if (dpt_op_is(op, DPT_OP_UNKNOWN) && dpt_op_result(op))
             return DPT_AT(dpt_error("dpt has no gradient rule for '%s'; replace the op, or give a net that already has "
                                     "its gradient and update ops, and use --emit caffe2",
                                     op->type),
@@ -50,12 +50,12 @@ static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
     dpt_graph_count_uses(graph);
     DPT_FOR (op, graph->ops)
         if (dpt_op_is(op, DPT_OP_SOFTMAX) &&
-            (!op->outputs[0]->last_reader || dpt_op_is(op->outputs[0]->last_reader, DPT_OP_ACCURACY)))
+            (!dpt_op_result(op)->last_reader || dpt_op_is(dpt_op_result(op)->last_reader, DPT_OP_ACCURACY)))
             softmax = op;
     if (!softmax)
         return dpt_error("this net has no loss and does not end in a Softmax, so there is nothing to train it on; add "
                          "either, or give --forward-only");
-    dpt_value *scores = softmax->inputs[0], *probabilities = softmax->outputs[0];
+    dpt_value *scores = DPT_INPUT(softmax, "x"), *probabilities = DPT_OUTPUT(softmax, "y");
     dpt_builder builder = dpt_builder_for(graph, softmax);
     dpt_value *label = label_input(model, &builder);
     dpt_op *loss = dpt_build_op(&builder, DPT_OP_SOFTMAX_WITH_LOSS, DPT_IN(scores, label),
@@ -63,7 +63,7 @@ static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
     DPT_TRY(builder.status);
     if (dpt_shape_count(&label->shape) == graph->batch)
         label->shape = DPT_SHAPE(graph->batch);
-    DPT_PUSH(graph->arena, graph->losses, loss->outputs[1]);
+    DPT_PUSH(graph->arena, graph->losses, DPT_OUTPUT(loss, "loss"));
     size_t kept = 0;
     DPT_FOR (output, graph->outputs)
         if (output->value != probabilities)
@@ -72,7 +72,7 @@ static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
     if (!probabilities->last_reader)
         dpt_graph_output(
             graph, "accuracy", DPT_OUTPUT_BLOB,
-            dpt_build(&builder, DPT_OP_ACCURACY, DPT_IN(loss->outputs[0], label), "accuracy", softmax->attrs));
+            dpt_build(&builder, DPT_OP_ACCURACY, DPT_IN(DPT_OUTPUT(loss, "p"), label), "accuracy", softmax->attrs));
     if (graph == model->step)
         dpt_model_tell(model, &model->notes, "the final Softmax '%s' became a loss on the input 'label'",
                        softmax->layer);

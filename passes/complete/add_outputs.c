@@ -48,7 +48,7 @@ dpt_status dpt_pass_add_outputs(dpt_model *model)
         DPT_TRY(add_objective(model, graph));
     DPT_FOR (op, step->ops) {
         if (dpt_op_is(op, DPT_OP_LEARNING_RATE)) {
-            dpt_graph_output(step, "lr", DPT_OUTPUT_RATE, op->outputs[0]);
+            dpt_graph_output(step, "lr", DPT_OUTPUT_RATE, DPT_OUTPUT(op, "rate"));
             break;
         }
     }

@@ -73,7 +73,7 @@ static dpt_attrs update_attrs(dpt_model *model, const char *rule, const dpt_stat
         {dpt_has_word("sgd nesterov adadelta adam", rule), DPT_NUMBER("momentum", s->momentum)},
         {dpt_has_word("rmsprop rmsprop_caffe2 adam", rule), DPT_NUMBER("momentum2", s->momentum2)},
         {!dpt_has_word("plain sgd nesterov", rule), DPT_NUMBER("epsilon", s->epsilon)},
-        {dpt_equal(rule, "adam") && !s->path, DPT_INT("offset", 1)}, /* Caffe2's first correction is for t = 2 */
+        {dpt_equal(rule, "adam") && !s->corrects_from_one, DPT_INT("offset", 1)},
     };
     dpt_attrs attrs = {0};
     for (size_t i = 0; i < DPT_COUNT(settings); i++)
@@ -89,9 +89,9 @@ typedef struct {
 static void add_update(dpt_model *model, dpt_builder *builder, dpt_state *state, shared_inputs shared)
 {
     const dpt_solver *s = &model->solver;
-    const char *rule = dpt_has_word("sgd nesterov", s->rule) && s->momentum == 0 ? "plain"
-                       : dpt_equal(s->rule, "rmsprop") && !s->path               ? "rmsprop_caffe2"
-                                                                                 : s->rule;
+    const char *rule = dpt_has_word("sgd nesterov", s->rule) && s->momentum == 0   ? "plain"
+                       : dpt_equal(s->rule, "rmsprop") && !s->adds_epsilon_to_root ? "rmsprop_caffe2"
+                                                                                   : s->rule;
     size_t histories = dpt_equal(rule, "plain") ? 0 : dpt_has_word("adam adadelta", rule) ? 2 : 1;
     dpt_value *kept[3] = {dpt_graph_state(model->step, state)};
     const char *names[3] = {state->name};
@@ -120,10 +120,10 @@ dpt_status dpt_pass_add_updates(dpt_model *model)
     shared.counter->state = start->state;
     shared.rate = learning_rate(model, &builder, shared.counter);
     shared.clipping = model->solver.clip_norm >= 0 ? clipping_factor(model, &builder) : NULL;
-    /* The last layers' gradients are whole first. In Caffe a weight that gets no gradient still decays. */
+    /* The last layers' gradients are whole first. */
     for (size_t i = step->state_values.count; i-- > 0;) {
         dpt_state *state = step->state_values.items[i] ? step->state_values.items[i]->state : NULL;
-        if (state && state->kind == DPT_PARAMETER && (state->gradient || state->blobs.count))
+        if (state && state->kind == DPT_PARAMETER && (state->gradient || state->always_decays))
             add_update(model, &builder, state, shared);
     }
     return builder.status;

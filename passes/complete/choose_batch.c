@@ -34,6 +34,6 @@ dpt_status dpt_pass_choose_batch(dpt_model *model)
                        "the global batch is %" PRId64 ", not the net's own %" PRId64
                        "; the learning rate is not rescaled",
                        batch, own);
-    model->rows = batch / replicas;
+    model->step->share = model->rows = batch / replicas;
     return DPT_OK;
 }

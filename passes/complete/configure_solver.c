@@ -85,7 +85,8 @@ static dpt_status configure(dpt_model *model)
     }
     if (o->optimizer && !dpt_equal(o->optimizer, solver->rule))
         choose_rule(solver, o->optimizer);
-    if (dpt_has_word("sgd nesterov", solver->rule) || (solver->path && dpt_has_word("adam adadelta", solver->rule)))
+    if (dpt_has_word("sgd nesterov", solver->rule) ||
+        (solver->has_one_momentum && dpt_has_word("adam adadelta", solver->rule)))
         override(&solver->momentum, o->momentum);
     else if (!isnan(o->momentum))
         dpt_model_tell(model, &model->warnings, "--momentum has no effect on %s", solver->rule);

@@ -1,7 +1,7 @@
 /* Assumes a forward step with shapes and losses, and that frozen weights are marked.
  * Guarantees that each parameter that a loss depends on has its gradient, by reverse mode, and that nothing else has
  * one unless it lies on the way. A gradient's parts are summed as soon as the last is there. */
-#include "compiler/ir/placement.h"
+#include "compiler/ops/rules.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
 static bool passes_gradient(const dpt_op *op, size_t index)
 {
     return op->inputs[index] && !dpt_op_has(op, DPT_NO_GRADIENT) &&
-           !strchr("sih", dpt_signature_letter(op->info->inputs, index));
+           !dpt_op_input_has(op, index, DPT_SHAPE_ONLY | DPT_IS_HANDLE);
 }
 
 static void find_wanted(const dpt_graph *graph, adjoint *adjoints)

@@ -14,13 +14,13 @@ static dpt_op *norm_before(const dpt_op *op)
 {
     if (!dpt_op_is(op, DPT_OP_MUL) && !dpt_op_is(op, DPT_OP_ADD))
         return NULL;
-    const dpt_value *y = op->inputs[0], *vector = op->inputs[1];
+    const dpt_value *y = DPT_INPUT(op, "a"), *vector = DPT_INPUT(op, "b");
     dpt_op *norm = y->producer;
-    bool fits = dpt_op_is(norm, DPT_OP_SPATIAL_BN) && y == norm->outputs[0] && y->uses == 1 && y->shape.rank >= 2 &&
-                vector->state && !vector->producer && dpt_attr_int(&op->attrs, "axis", -1) == 1 &&
-                !op->outputs[0]->state;
-    return fits && is_channel_vector(vector, y) && is_channel_vector(norm->inputs[1], y) &&
-                   is_channel_vector(norm->inputs[2], y)
+    bool fits = dpt_op_is(norm, DPT_OP_SPATIAL_BN) && y == DPT_OUTPUT(norm, "y") && y->uses == 1 &&
+                y->shape.rank >= 2 && vector->state && !vector->producer && dpt_op_int(op, "axis") == 1 &&
+                !DPT_OUTPUT(op, "y")->state;
+    return fits && is_channel_vector(vector, y) && is_channel_vector(DPT_INPUT(norm, "scale"), y) &&
+                   is_channel_vector(DPT_INPUT(norm, "bias"), y)
                ? norm
                : NULL;
 }
@@ -38,18 +38,18 @@ static dpt_status fold(dpt_graph *graph)
     dpt_graph_count_uses(graph);
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {
-        if (op->outputs[0] && is_folded[op->outputs[0]->id])
+        if (dpt_op_result(op) && is_folded[dpt_op_result(op)->id])
             continue;
         dpt_builder builder = dpt_builder_for(graph, op);
-        for (dpt_op *next; op->outputs[0] && (next = op->outputs[0]->last_reader) && norm_before(next) == op;) {
+        for (dpt_op *next; dpt_op_result(op) && (next = dpt_op_result(op)->last_reader) && norm_before(next) == op;) {
             dpt_op_kind kind = dpt_op_is(next, DPT_OP_MUL) ? DPT_OP_MUL : DPT_OP_ADD;
             if (kind == DPT_OP_MUL)
-                op->inputs[1] = combine(&builder, kind, op->inputs[1], next->inputs[1]);
-            if (kind == DPT_OP_ADD || op->inputs[2])
-                op->inputs[2] = combine(&builder, kind, op->inputs[2], next->inputs[1]);
-            op->outputs[0] = next->outputs[0];
-            op->outputs[0]->producer = op;
-            is_folded[op->outputs[0]->id] = true;
+                DPT_INPUT(op, "scale") = combine(&builder, kind, DPT_INPUT(op, "scale"), DPT_INPUT(next, "b"));
+            if (kind == DPT_OP_ADD || DPT_INPUT(op, "bias"))
+                DPT_INPUT(op, "bias") = combine(&builder, kind, DPT_INPUT(op, "bias"), DPT_INPUT(next, "b"));
+            DPT_OUTPUT(op, "y") = DPT_OUTPUT(next, "y");
+            dpt_op_result(op)->producer = op;
+            is_folded[dpt_op_result(op)->id] = true;
         }
         DPT_TRY(builder.status);
         dpt_graph_append(graph, op);

@@ -3,6 +3,11 @@
  * graphs for tests and inference write no state. */
 #include "passes/passes.h"
 
+static bool has_test_mode(const dpt_op *op)
+{
+    return dpt_op_takes(op, "is_test") && !dpt_op_is_gradient(op);
+}
+
 static void set_test_mode(dpt_graph *graph, dpt_op *op, bool is_test)
 {
     dpt_attr_set(graph->arena, &op->attrs, DPT_INT("is_test", is_test));
@@ -11,8 +16,8 @@ static void set_test_mode(dpt_graph *graph, dpt_op *op, bool is_test)
 /* LATEST holds, by the id of a state's first value, its newest: two layers may share their statistics. */
 static dpt_status write_statistics(dpt_graph *graph, dpt_op *op, dpt_value **latest)
 {
-    for (size_t i = 0; i < DPT_COUNT(dpt_running_slots); i++) {
-        dpt_value *start = op->inputs[dpt_running_slots[i].input];
+    for (size_t i = 0; i < op->output_count; i++) {
+        dpt_value **running = dpt_op_overwritten(op, i), *start = running ? *running : NULL;
         if (!start)
             continue;
         if (!start->state || start->producer)
@@ -20,10 +25,9 @@ static dpt_status write_statistics(dpt_graph *graph, dpt_op *op, dpt_value **lat
                           "%s", op->origin);
         if (latest[start->id]) {
             latest[start->id]->state = NULL;
-            op->inputs[dpt_running_slots[i].input] = latest[start->id];
+            *running = latest[start->id];
         }
-        dpt_value *end = op->outputs[dpt_running_slots[i].output] = latest[start->id] =
-            dpt_graph_value_like(graph, start);
+        dpt_value *end = op->outputs[i] = latest[start->id] = dpt_graph_value_like(graph, start);
         end->state = start->state;
         end->producer = op;
     }
@@ -40,7 +44,7 @@ static dpt_status start_training(dpt_model *model)
         if (is_norm && model->options.freeze_bn) {
             set_test_mode(graph, op, true);
             frozen++;
-        } else if (!model->keeps_modes && dpt_op_has(op, DPT_HAS_TEST_MODE) && dpt_attr_int(&op->attrs, "is_test", 0)) {
+        } else if (!model->keeps_modes && has_test_mode(op) && dpt_op_int(op, "is_test")) {
             set_test_mode(graph, op, false);
             switched[is_norm]++;
             if (is_norm)
@@ -67,7 +71,7 @@ static dpt_status start_training(dpt_model *model)
 static void stop_training(dpt_graph *graph, bool switch_modes)
 {
     DPT_FOR (op, graph->ops) {
-        if (switch_modes && dpt_op_has(op, DPT_HAS_TEST_MODE))
+        if (switch_modes && has_test_mode(op))
             set_test_mode(graph, op, true);
         for (size_t i = 0; i < op->output_count; i++)
             if (op->outputs[i])
@@ -81,6 +85,6 @@ dpt_status dpt_pass_set_modes(dpt_model *model)
         stop_training(test->batch, test->is_derived);
     if (!model->options.forward_only)
         return start_training(model);
-    stop_training(model->step, !model->file.caffe_net); /* a Caffe net was imported in its TEST phase */
+    stop_training(model->step, !model->is_in_test_mode);
     return DPT_OK;
 }

@@ -1,7 +1,8 @@
 /* Assumes a net as imported. Guarantees that each state that --weights (or the solver's `weights`) names starts from
  * the stored values, and that the summary says which were loaded, which are fresh and which were not used. A deploy
  * net's fresh layer never starts at zero; any other layer that does gets a warning. */
-#include "compiler/ops/layers.h"
+#include "compiler/ir/layers.h"
+#include "compiler/ops/rules.h"
 #include "formats/plan/plan.h"
 #include "formats/weights/read.h"
 #include "passes/passes.h"
@@ -108,7 +109,7 @@ static dpt_status load_by_name(loader *l, const dpt_weights *weights)
 static dpt_status load_by_layer(loader *l, const dpt_weights *weights)
 {
     dpt_arena *arena = &l->model->arena;
-    if (!l->model->file.caffe_net)
+    if (!l->model->has_layers)
         return dpt_error("a caffemodel holds the weights of a Caffe net, and this is a Caffe2 net; give its init net");
     dpt_map in_file = {0}, in_net = {0};
     DPT_FOR (weight, weights->list)
@@ -190,9 +191,9 @@ static const dpt_op **find_readers(dpt_model *model)
 {
     const dpt_op **readers = DPT_NEW(&model->arena, const dpt_op *, model->states.count);
     DPT_FOR (op, model->step->ops) {
-        for (size_t i = 1; i < op->input_count && !op->info->forward && !dpt_op_has(op, DPT_IS_OPTIMIZER); i++) {
+        for (size_t i = 0; i < op->input_count && !dpt_op_is_gradient(op) && !dpt_op_has(op, DPT_IS_OPTIMIZER); i++) {
             const dpt_state *state = dpt_weight_behind(op->inputs[i]);
-            if (state && (dpt_signature_letter(op->info->inputs, i) == 'w' || (i < 32 && op->info->weights >> i & 1)))
+            if (state && dpt_op_input_has(op, i, DPT_STORED))
                 readers[state->index] = op;
         }
     }
@@ -202,8 +203,8 @@ static const dpt_op **find_readers(dpt_model *model)
 static bool is_zero_matrix(const dpt_state *state, const dpt_op *reader)
 {
     const dpt_op *fill = state->initial ? state->initial->producer : NULL;
-    return dpt_op_is_layer(reader) && dpt_weight_behind(reader->inputs[1]) == state &&
-           dpt_op_is(fill, DPT_OP_CONSTANT_FILL) && dpt_attr_float(&fill->attrs, "value", 0) == 0;
+    return dpt_op_is_layer(reader) && dpt_weight_behind(DPT_INPUT(reader, "w")) == state &&
+           dpt_op_is(fill, DPT_OP_CONSTANT_FILL);
 }
 
 static dpt_status settle_fresh_layers(loader *l, bool has_weights)
@@ -215,13 +216,12 @@ static dpt_status settle_fresh_layers(loader *l, bool has_weights)
         if (l->is_loaded[state_at] || !readers[state_at])
             continue;
         list_name(&model->arena, &fresh, users_name(state));
-        if (!is_zero_matrix(state, readers[state_at]))
+        if (!state->lacks_filler || !is_zero_matrix(state, readers[state_at]))
             continue;
-        bool has_filler = !state->blobs.count || dpt_attr_find(&state->initial->producer->attrs, "value");
-        if (has_weights && !model->keeps_modes && !has_filler) {
+        if (has_weights && !model->keeps_modes) {
             DPT_TRY(dpt_model_fill(model, state, DPT_OP_XAVIER_FILL, DPT_NO_ATTRS));
             list_name(&model->arena, &filled, users_name(state));
-        } else if (!has_filler) {
+        } else {
             list_name(&model->arena, &zero, users_name(state));
         }
     }

@@ -1,8 +1,7 @@
 /* --num-labels. Assumes a forward net as imported. Guarantees that each last FC or Conv that gives class scores has
- * that many outputs and fresh weights that are not all zero, in every graph and in the user's own net, for --save-net.
- */
-#include "compiler/caffe/files.h"
-#include "compiler/ops/layers.h"
+ * that many outputs and fresh weights that are not all zero, in every graph. */
+#include "compiler/ir/layers.h"
+#include "compiler/ops/rules.h"
 #include "formats/plan/plan.h"
 #include "passes/passes.h"
 
@@ -14,7 +13,7 @@ enum { REACHES_LAYER = 1, REACHES_CLASSES = 2 };
 
 static bool takes_classes(const dpt_op *op)
 {
-    return dpt_op_is(op, DPT_OP_SOFTMAX) || dpt_op_reads_label(op, 1);
+    return dpt_op_is(op, DPT_OP_SOFTMAX) || dpt_op_find_input(op, "label");
 }
 
 /* A head leads to no other layer. Where some lead to a Softmax or a loss by label, only those count. */
@@ -42,12 +41,12 @@ static dpt_op_list find_heads(dpt_graph *graph)
 
 static int output_axis(const dpt_op *head)
 {
-    return dpt_attr_int(&head->attrs, "transpose", 0) ? 1 : 0;
+    return dpt_op_is(head, DPT_OP_FC) && dpt_op_int(head, "transpose") ? 1 : 0;
 }
 
 static int64_t width(const dpt_op *head)
 {
-    return head->inputs[1]->shape.dims[output_axis(head)];
+    return DPT_INPUT(head, "w")->shape.dims[output_axis(head)];
 }
 
 static dpt_status check_stored(const dpt_value *weight)
@@ -60,10 +59,10 @@ static dpt_status check_stored(const dpt_value *weight)
 
 static dpt_status check_head(const dpt_op *head, const dpt_op *other)
 {
-    if (dpt_op_is(head, DPT_OP_CONV_TRANSPOSE) || dpt_attr_int(&head->attrs, "group", 1) != 1)
+    if (dpt_op_is(head, DPT_OP_CONV_TRANSPOSE) || (dpt_op_is(head, DPT_OP_CONV) && dpt_op_int(head, "group") != 1))
         return dpt_error("--num-labels needs the last layer to be an FC, or a Conv with one group; edit the net");
-    DPT_TRY(check_stored(head->inputs[1]));
-    DPT_TRY(check_stored(head->inputs[2]));
+    DPT_TRY(check_stored(DPT_INPUT(head, "w")));
+    DPT_TRY(check_stored(DPT_INPUT(head, "bias")));
     if (width(head) != width(other))
         return dpt_error("--num-labels finds two last layers, this one with %" PRId64 " outputs and '%s' with %" PRId64
                          "; edit the net",
@@ -85,7 +84,7 @@ static dpt_status resize(dpt_model *model, dpt_state *state, int axis)
 
 static dpt_status refill(dpt_model *model, const dpt_op *head)
 {
-    dpt_state *weight = dpt_weight_behind(head->inputs[1]), *bias = dpt_weight_behind(head->inputs[2]);
+    dpt_state *weight = dpt_weight_behind(DPT_INPUT(head, "w")), *bias = dpt_weight_behind(DPT_INPUT(head, "bias"));
     if (!weight->is_new_head) {
         DPT_TRY(resize(model, weight, output_axis(head)));
         int64_t fan_in = dpt_shape_count(&weight->shape) / model->options.num_labels;
@@ -108,7 +107,7 @@ static dpt_status infer_again(dpt_model *model, dpt_graph *graph)
     DPT_FOR (value, graph->inputs)
         value->input->classes = 0;
     DPT_FOR (op, graph->ops) {
-        const dpt_value *result = op->outputs[0];
+        const dpt_value *result = dpt_op_result(op);
         int64_t rows = result && result->shape.rank > 0 && !dpt_weight_behind(result) ? result->shape.dims[0] : 0;
         dpt_status status = dpt_op_infer(&model->arena, op);
         if (!status && rows && result->shape.dims[0] != rows)
@@ -123,30 +122,10 @@ static dpt_status infer_again(dpt_model *model, dpt_graph *graph)
     return DPT_OK;
 }
 
-/* A Caffe2 net has its sizes only in its weights, but a Caffe layer states them. */
-static dpt_status edit_caffe_net(dpt_model *model)
-{
-    dpt_map heads = {0};
-    DPT_FOR (state, model->states)
-        for (size_t b = 0; state->is_new_head && b < state->blobs.count; b++)
-            dpt_map_set(&model->arena, &heads, state->blobs.items[b]->layer, state);
-    dpt_caffe_layers layers;
-    DPT_TRY(dpt_caffe_upgrade(&model->arena, model->file.caffe_net, &layers));
-    DPT_FOR (layer, layers) {
-        if (!dpt_map_get(&heads, dpt_caffe_layer_name(layer)))
-            continue;
-        if (layer->inner_product_param)
-            layer->inner_product_param->num_output = (uint32_t)model->options.num_labels;
-        if (layer->convolution_param)
-            layer->convolution_param->num_output = (uint32_t)model->options.num_labels;
-    }
-    return DPT_OK;
-}
-
 static bool has_gradient_ops(const dpt_graph *graph)
 {
     DPT_FOR (op, graph->ops)
-        if (op->info->forward || dpt_op_has(op, DPT_IS_OPTIMIZER))
+        if (dpt_op_is_gradient(op) || dpt_op_has(op, DPT_IS_OPTIMIZER))
             return true;
     return false;
 }
@@ -175,5 +154,5 @@ dpt_status dpt_pass_new_head(dpt_model *model)
     dpt_graph_list graphs = dpt_model_graphs(model);
     DPT_FOR (graph, graphs)
         DPT_TRY(infer_again(model, graph));
-    return model->file.caffe_net ? edit_caffe_net(model) : DPT_OK;
+    return DPT_OK;
 }

@@ -1,7 +1,7 @@
 /* Assumes only imported graphs.
  * Guarantees that the losses are listed, that every op that descends from a seed has the gradient role, and that
  * has_gradients says whether the net trains itself. If it does not, or only inference is wanted, only its forward ops
- * stay. Names decide nothing, except for ops that have no row. */
+ * stay. Names decide nothing, except for ops that dpt does not know. */
 #include "passes/passes.h"
 
 static bool reads_any(const dpt_op *op, const bool *marks)
@@ -27,12 +27,13 @@ static void mark_all(dpt_value *const *values, size_t count, bool *marks)
             marks[values[i]->id] = true;
 }
 
-/* Gives the gradient role to all that descends from an op that has it, or whose row says that it is a gradient. */
+/* Gives the gradient role to all that descends from an op that has it, or whose signature says that it is a gradient.
+ */
 static bool spread_gradients(dpt_graph *graph, bool *out_descends)
 {
     bool any = false;
     DPT_FOR (op, graph->ops) {
-        if (op->role == DPT_GRADIENT || op->info->forward || reads_any(op, out_descends)) {
+        if (op->role == DPT_GRADIENT || dpt_op_is_gradient(op) || reads_any(op, out_descends)) {
             op->role = op->role == DPT_UPDATE ? DPT_UPDATE : DPT_GRADIENT;
             mark_all(op->outputs, op->output_count, out_descends);
             any = true;
@@ -52,11 +53,11 @@ static void find_seeds(dpt_graph *graph)
     dpt_value_list backwards = {0};
     for (size_t i = graph->ops.count; i-- > 0;) {
         dpt_op *op = graph->ops.items[i];
-        dpt_value *loss = dpt_op_is(op, DPT_OP_CONSTANT_FILL) ? op->inputs[0] : NULL;
+        dpt_value *loss = dpt_op_is(op, DPT_OP_CONSTANT_FILL) ? DPT_INPUT(op, "like") : NULL;
         if (writes_any(op, feeds_loss)) {
             mark_all(op->inputs, op->input_count, feeds_loss);
         } else if (loss && loss->producer && !descends[loss->id] && writes_any(op, feeds_gradient) &&
-                   dpt_attr_float(&op->attrs, "value", 0) != 0) {
+                   dpt_op_float(op, "value") != 0) {
             op->role = DPT_GRADIENT;
             feeds_loss[loss->id] = true;
             DPT_PUSH(graph->arena, backwards, loss);
@@ -89,7 +90,10 @@ static bool is_scalar(const dpt_value *value)
     if (dpt_shape_known(&value->shape))
         return value->type == DPT_FLOAT && dpt_shape_count(&value->shape) == 1;
     const dpt_op *op = value->producer;
-    return value == op->outputs[op->output_count - 1] && strchr(op->info->outputs, 'p');
+    for (size_t i = 0; i < op->output_count; i++)
+        if (op->outputs[i] == value)
+            return dpt_slot_has(op->signature->outputs, i, DPT_SUMMED);
+    return false;
 }
 
 static void add_output(dpt_graph *graph, dpt_value *value, bool *is_output)
@@ -122,9 +126,10 @@ static void find_results(dpt_model *model, dpt_graph *graph)
             dpt_value *value = op->outputs[i];
             if (!value || value->state || is_read[value->id] || !from_input[value->id])
                 continue;
-            if (wants_rows ? i == 0 : is_scalar(value) && (i == 0 || dpt_op_has(op, DPT_IS_LOSS)))
+            bool is_result = value == dpt_op_result(op);
+            if (wants_rows ? is_result : is_scalar(value) && (is_result || dpt_op_has(op, DPT_IS_LOSS)))
                 add_output(graph, value, is_output);
-            if (!seeded && from_loss[value->id] && is_scalar(value) && (i > 0 || op->output_count == 1))
+            if (!seeded && from_loss[value->id] && is_scalar(value) && (!is_result || op->output_count == 1))
                 DPT_PUSH(graph->arena, graph->losses, value);
         }
     }
@@ -153,7 +158,7 @@ static void classify_states(dpt_graph *graph)
     DPT_FOR (op, graph->ops) {
         for (size_t i = 0; op->role == DPT_FORWARD && i < op->input_count; i++) {
             dpt_state *state = op->inputs[i] ? op->inputs[i]->state : NULL;
-            if (state && dpt_op_is(op, DPT_OP_SPATIAL_BN) && i >= 3)
+            if (state && dpt_op_is(op, DPT_OP_SPATIAL_BN) && dpt_op_input_is(op, i, "mean var count"))
                 state->kind = DPT_STATISTIC;
             else if (state && state->kind == DPT_CONSTANT && state->type == DPT_FLOAT)
                 state->kind = state->lr_mult != 0 ? DPT_PARAMETER : DPT_FROZEN;
@@ -164,7 +169,7 @@ static void classify_states(dpt_graph *graph)
 dpt_status dpt_pass_recognise(dpt_model *model)
 {
     dpt_graph *step = model->step;
-    if (model->file.caffe_net) /* its importer knows the losses, the outputs and the kinds of state */
+    if (model->is_recognised)
         return DPT_OK;
     find_seeds(step);
     bool *descends = DPT_VALUE_TABLE(step, bool), has_gradient_ops = spread_gradients(step, descends);

@@ -26,11 +26,19 @@ static position *find_positions(const dpt_graph *graph)
     return positions;
 }
 
+/* Of an op with two inputs. */
+static dpt_value *other_term(const dpt_op *op, const dpt_value *term)
+{
+    return term == dpt_op_subject(op) ? op->inputs[op->input_count - 1] : dpt_op_subject(op);
+}
+
 static bool adds_two(const dpt_op *op)
 {
-    return (dpt_op_is(op, DPT_OP_SUM) || dpt_op_is(op, DPT_OP_ADD)) && op->input_count == 2 &&
-           op->inputs[0]->placement == DPT_SPLIT && op->inputs[1]->placement == DPT_SPLIT &&
-           dpt_shape_known(&op->inputs[0]->shape) && dpt_shape_equal(&op->inputs[0]->shape, &op->inputs[1]->shape);
+    if (!(dpt_op_is(op, DPT_OP_SUM) || dpt_op_is(op, DPT_OP_ADD)) || op->input_count != 2)
+        return false;
+    const dpt_value *a = dpt_op_subject(op), *b = other_term(op, a);
+    return a->placement == DPT_SPLIT && b->placement == DPT_SPLIT && dpt_shape_known(&a->shape) &&
+           dpt_shape_equal(&a->shape, &b->shape);
 }
 
 static void move(dpt_graph *graph, position *positions, dpt_op *op, size_t from, size_t to)
@@ -45,23 +53,22 @@ static void move(dpt_graph *graph, position *positions, dpt_op *op, size_t from,
     }
 }
 
-/* OP, at index AT, is an addition or a Relu; its input SIDE may come from a BatchNorm. */
-static bool fuse_forward(dpt_graph *graph, position *positions, dpt_op *op, size_t at, size_t side)
+/* OP, at index AT, is an addition or a Relu; its input Y may come from a BatchNorm. */
+static bool fuse_forward(dpt_graph *graph, position *positions, dpt_op *op, size_t at, dpt_value *y)
 {
-    dpt_value *y = op->inputs[side];
     dpt_op *norm = y->producer;
     bool is_relu = dpt_op_is(op, DPT_OP_RELU);
-    if (!dpt_op_is(norm, DPT_OP_BATCH_NORM) || y != norm->outputs[0] || y->uses != 1 || y->placement != DPT_SPLIT ||
-        dpt_attr_int(&norm->attrs, "relu", 0) || (!is_relu && norm->inputs[4]))
+    if (!dpt_op_is(norm, DPT_OP_BATCH_NORM) || y != DPT_OUTPUT(norm, "y") || y->uses != 1 ||
+        y->placement != DPT_SPLIT || dpt_op_int(norm, "relu") || (!is_relu && DPT_INPUT(norm, "addend")))
         return false;
-    for (size_t i = 1; i < norm->output_count; i++)
-        if (norm->outputs[i] && positions[norm->outputs[i]->id].first_read_at <= at)
+    for (size_t i = 0; i < norm->output_count; i++)
+        if (norm->outputs[i] && norm->outputs[i] != y && positions[norm->outputs[i]->id].first_read_at <= at)
             return false;
     if (is_relu)
         dpt_attr_set(graph->arena, &norm->attrs, DPT_INT("relu", 1));
     else
-        norm->inputs[4] = op->inputs[!side];
-    norm->outputs[0] = op->outputs[0];
+        DPT_INPUT(norm, "addend") = other_term(op, y);
+    DPT_OUTPUT(norm, "y") = DPT_OUTPUT(op, "y");
     move(graph, positions, norm, positions[y->id].written_at, at);
     return true;
 }
@@ -69,20 +76,21 @@ static bool fuse_forward(dpt_graph *graph, position *positions, dpt_op *op, size
 /* The masked gradient becomes an output of NORM, so NORM moves up to where the ReluGradient was. */
 static void fuse_backward(dpt_graph *graph, position *positions, dpt_op *norm, size_t at)
 {
-    dpt_value *masked = norm->inputs[2];
+    dpt_value *masked = DPT_INPUT(norm, "dy");
     dpt_op *relu = masked->producer;
     size_t to = positions[masked->id].written_at;
     if (!dpt_op_is(relu, DPT_OP_RELU_GRADIENT) || masked->placement != DPT_SPLIT)
         return;
     for (size_t i = 0; i < norm->input_count; i++)
-        if (i != 2 && norm->inputs[i] && norm->inputs[i]->producer && positions[norm->inputs[i]->id].written_at >= to)
+        if (!dpt_op_input_is(norm, i, "dy") && norm->inputs[i] && norm->inputs[i]->producer &&
+            positions[norm->inputs[i]->id].written_at >= to)
             return;
-    dpt_value *dy = norm->inputs[2] = relu->inputs[1];
-    norm->inputs[5] = relu->inputs[0];
-    norm->outputs[3] = masked;
+    dpt_value *dy = DPT_INPUT(norm, "dy") = DPT_INPUT(relu, "dy");
+    DPT_INPUT(norm, "y") = DPT_INPUT(relu, "y");
+    DPT_OUTPUT(norm, "daddend") = masked;
     if (dy->uses == 1 && adds_two(dy->producer)) {
-        norm->inputs[2] = dy->producer->inputs[0];
-        norm->inputs[6] = dy->producer->inputs[1];
+        DPT_INPUT(norm, "dy") = dpt_op_subject(dy->producer);
+        DPT_INPUT(norm, "dy2") = other_term(dy->producer, dpt_op_subject(dy->producer));
     }
     move(graph, positions, norm, at, to);
 }
@@ -93,7 +101,8 @@ static dpt_status fuse(dpt_graph *graph)
     position *positions = find_positions(graph);
     DPT_FOR (op, graph->ops) {
         if (dpt_op_is(op, DPT_OP_RELU) || adds_two(op))
-            for (size_t side = 0; side < op->input_count && !fuse_forward(graph, positions, op, op_at, side);)
+            for (size_t side = 0;
+                 side < op->input_count && !fuse_forward(graph, positions, op, op_at, op->inputs[side]);)
                 side++;
         else if (dpt_op_is(op, DPT_OP_BATCH_NORM_GRADIENT))
             fuse_backward(graph, positions, op, op_at);

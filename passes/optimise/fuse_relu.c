@@ -7,11 +7,12 @@ static dpt_status fuse(dpt_graph *graph)
     dpt_graph_count_uses(graph);
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {
-        dpt_op *layer = dpt_op_is(op, DPT_OP_RELU) && op->inputs[0]->uses == 1 ? op->inputs[0]->producer : NULL;
-        if ((dpt_op_is(layer, DPT_OP_CONV) || dpt_op_is(layer, DPT_OP_FC)) && !op->outputs[0]->state) {
+        dpt_op *layer =
+            dpt_op_is(op, DPT_OP_RELU) && DPT_INPUT(op, "x")->uses == 1 ? DPT_INPUT(op, "x")->producer : NULL;
+        if ((dpt_op_is(layer, DPT_OP_CONV) || dpt_op_is(layer, DPT_OP_FC)) && !DPT_OUTPUT(op, "y")->state) {
             dpt_attr_set(graph->arena, &layer->attrs, DPT_INT("relu", 1));
-            layer->outputs[0] = op->outputs[0];
-            layer->outputs[0]->producer = layer;
+            DPT_OUTPUT(layer, "y") = DPT_OUTPUT(op, "y");
+            DPT_OUTPUT(layer, "y")->producer = layer;
         } else {
             dpt_graph_append(graph, op);
         }

@@ -2,7 +2,6 @@
  * Guarantees, where it saves much memory, that the backward pass works out a BatchNorm's output again from its input,
  * which it keeps anyway, and does not keep both. That costs one more pass over the value.
  * An output with an addend is kept, since the addend would have to be. */
-#include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
 static const double WORTHWHILE_BYTES = 128e6; /* on one device */
@@ -10,8 +9,9 @@ static const double WORTHWHILE_BYTES = 128e6; /* on one device */
 static bool can_repeat(const dpt_value *y)
 {
     const dpt_op *norm = y ? y->producer : NULL;
-    return dpt_op_is(norm, DPT_OP_BATCH_NORM) && y == norm->outputs[0] && y->placement == DPT_SPLIT &&
-           dpt_shape_known(&y->shape) && norm->outputs[1] && norm->outputs[2] && !norm->inputs[4];
+    return dpt_op_is(norm, DPT_OP_BATCH_NORM) && y == DPT_OUTPUT(norm, "y") && y->placement == DPT_SPLIT &&
+           dpt_shape_known(&y->shape) && DPT_OUTPUT(norm, "saved_mean") && DPT_OUTPUT(norm, "saved_inv_std") &&
+           !DPT_INPUT(norm, "addend");
 }
 
 /* By value id: whether the backward pass reads it, all before any weight can have changed. */
@@ -38,8 +38,9 @@ static void repeat(dpt_graph *step, dpt_value *y)
     dpt_builder builder = {step, norm->layer, norm->origin, DPT_GRADIENT};
     dpt_value *again = dpt_graph_value_like(step, y);
     dpt_build_onto(&builder, DPT_OP_BATCH_NORM_AGAIN,
-                   DPT_IN(norm->inputs[0], norm->inputs[1], norm->inputs[2], norm->outputs[1], norm->outputs[2]),
-                   DPT_IN(again), DPT_ATTRS(DPT_INT("relu", dpt_attr_int(&norm->attrs, "relu", 0))));
+                   DPT_IN(DPT_INPUT(norm, "x"), DPT_INPUT(norm, "scale"), DPT_INPUT(norm, "bias"),
+                          DPT_OUTPUT(norm, "saved_mean"), DPT_OUTPUT(norm, "saved_inv_std")),
+                   DPT_IN(again), DPT_ATTRS(DPT_INT("relu", dpt_op_int(norm, "relu"))));
     y->replacement = again;
 }
 

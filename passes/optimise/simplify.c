@@ -13,25 +13,24 @@ static bool undoes(const dpt_op *op, const dpt_op *before)
 /* The value that output INDEX equals, or NULL. */
 static dpt_value *same_as(const dpt_op *op, size_t index)
 {
-    dpt_value *x = op->input_count ? op->inputs[0] : NULL;
+    dpt_value *x = dpt_op_subject(op);
     const dpt_value *y = op->outputs[index];
     if (!x || !dpt_shape_known(&y->shape))
         return NULL;
     if (undoes(op, x->producer))
-        return x->producer->inputs[0];
-    bool is_test = dpt_attr_int(&op->attrs, "is_test", 0);
+        return DPT_INPUT(x->producer, "x");
+    bool drops = dpt_op_is(op, DPT_OP_DROPOUT) || dpt_op_is(op, DPT_OP_DROPOUT_GRADIENT);
     bool copies = dpt_op_is(op, DPT_OP_COPY) || dpt_op_is(op, DPT_OP_STOP_GRADIENT) || dpt_op_is(op, DPT_OP_CAST) ||
                   dpt_op_is(op, DPT_OP_ADD_GRADIENT) || dpt_op_is(op, DPT_OP_SUM_REDUCE_LIKE) ||
-                  (dpt_op_is(op, DPT_OP_SUB_GRADIENT) && index == 0) ||
-                  (dpt_op_is(op, DPT_OP_SUM) && op->input_count == 1) || (dpt_op_is(op, DPT_OP_DROPOUT) && is_test) ||
-                  (dpt_op_is(op, DPT_OP_DROPOUT_GRADIENT) && is_test);
+                  (dpt_op_is(op, DPT_OP_SUB_GRADIENT) && dpt_op_output_is(op, index, "da")) ||
+                  (dpt_op_is(op, DPT_OP_SUM) && op->input_count == 1) || (drops && dpt_op_int(op, "is_test"));
     return copies && x->type == y->type && x->placement == y->placement && dpt_shape_equal(&x->shape, &y->shape) ? x
                                                                                                                  : NULL;
 }
 
 static void drop_shape_operands(dpt_graph *graph, dpt_op *op)
 {
-    if (dpt_op_touches(op, DPT_SPLIT) || !op->outputs[0] || !dpt_shape_known(&op->outputs[0]->shape))
+    if (dpt_op_touches(op, DPT_SPLIT) || !dpt_op_result(op) || !dpt_shape_known(&dpt_op_result(op)->shape))
         return;
     for (size_t i = 0; i < op->input_count; i++) {
         if (!op->inputs[i] || !dpt_op_reads_shape(op, i))
@@ -45,8 +44,7 @@ static void drop_shape_operands(dpt_graph *graph, dpt_op *op)
 
 static dpt_status simplify(dpt_graph *graph)
 {
-    dpt_placements placements;
-    dpt_status_free(dpt_graph_place(graph, &placements));
+    dpt_graph_place(graph);
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {
         dpt_graph_append(graph, op);

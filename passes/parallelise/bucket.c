@@ -15,14 +15,14 @@ typedef struct {
 
 static size_t bytes_of(const dpt_op *reduce)
 {
-    const dpt_value *partial = reduce->inputs[0];
+    const dpt_value *partial = DPT_INPUT(reduce, "x");
     return dpt_shape_known(&partial->shape) ? dpt_size_bytes(partial->type, &partial->shape) : 0;
 }
 
 static void add(bucket *b, const dpt_op *reduce)
 {
-    DPT_PUSH(b->graph->arena, b->partials, reduce->inputs[0]);
-    DPT_PUSH(b->graph->arena, b->wholes, reduce->outputs[0]);
+    DPT_PUSH(b->graph->arena, b->partials, DPT_INPUT(reduce, "x"));
+    DPT_PUSH(b->graph->arena, b->wholes, DPT_OUTPUT(reduce, "y"));
     b->size_bytes += bytes_of(reduce);
 }
 
@@ -87,7 +87,7 @@ static policy choose_policy(const dpt_model *model, const dpt_op_list *ops, cons
     const dpt_options *options = &model->options;
     policy p = {options->bucket_size_mb < 0 ? DEFAULT_BYTES : options->bucket_size_mb * 1e6, INFINITY};
     DPT_FOR (op, *ops)
-        if (!early[op_at] && dpt_op_is(op, DPT_OP_ALLREDUCE) && op->inputs[0]->producer->role == DPT_GRADIENT)
+        if (!early[op_at] && dpt_op_is(op, DPT_OP_ALLREDUCE) && DPT_INPUT(op, "x")->producer->role == DPT_GRADIENT)
             p.bytes_to_come += (double)bytes_of(op);
     if (options->bucket_size_mb < 0 && options->shards > 1 && !options->no_overlap)
         p.fewest_bytes = fmax(WORTH_A_CALL_BYTES, p.bytes_to_come / SMALLEST_SHARE);
@@ -117,8 +117,8 @@ dpt_status dpt_pass_bucket(dpt_model *model)
         if (early[op_at] && is_reduce) { /* neighbours of one writer, such as BatchNorm's two sums, go together */
             const dpt_op *next = op_at + 1 < ops.count && early[op_at + 1] ? ops.items[op_at + 1] : NULL;
             add(&urgent, op);
-            if (!dpt_op_is(next, DPT_OP_ALLREDUCE) || next->inputs[0]->type != op->inputs[0]->type)
-                flush(&urgent, op->inputs[0]->producer->role, op->layer);
+            if (!dpt_op_is(next, DPT_OP_ALLREDUCE) || DPT_INPUT(next, "x")->type != DPT_INPUT(op, "x")->type)
+                flush(&urgent, DPT_INPUT(op, "x")->producer->role, op->layer);
             continue;
         }
         if (early[op_at] || !(is_reduce || follows_late || op->role == DPT_UPDATE || dpt_op_writes_state(op))) {
@@ -128,9 +128,9 @@ dpt_status dpt_pass_bucket(dpt_model *model)
         for (size_t i = 0; i < op->output_count; i++)
             if (op->outputs[i])
                 is_late[op->outputs[i]->id] = true;
-        dpt_op_list *list = !is_reduce || follows_late || op->inputs[0]->type != DPT_FLOAT ? &late
-                            : op->inputs[0]->producer->role != DPT_GRADIENT                ? &riders
-                                                                                           : &gradients;
+        dpt_op_list *list = !is_reduce || follows_late || DPT_INPUT(op, "x")->type != DPT_FLOAT ? &late
+                            : DPT_INPUT(op, "x")->producer->role != DPT_GRADIENT                ? &riders
+                                                                                                : &gradients;
         if (list != &gradients || model->options.no_overlap) {
             DPT_PUSH(step->arena, *list, op);
             continue;

@@ -4,8 +4,6 @@
  * runtime cuts both in the same places. Those Updates' histories stay sliced from one step to the next. */
 #include "passes/passes.h"
 
-enum { GRADIENT = 3 }; /* among Update's inputs, after the weights and the histories */
-
 /* By state index. */
 static bool *find_states_read_by_tests(dpt_model *model)
 {
@@ -22,11 +20,12 @@ static bool *find_states_read_by_tests(dpt_model *model)
 static bool can_slice(const dpt_value *gradient, const bool *is_read_by_tests)
 {
     const dpt_op *update = gradient->last_reader;
-    if (gradient->uses != 1 || !dpt_op_is(update, DPT_OP_UPDATE) || update->inputs[GRADIENT] != gradient)
+    if (gradient->uses != 1 || !dpt_op_is(update, DPT_OP_UPDATE) || DPT_INPUT(update, "gradient") != gradient)
         return false;
-    for (size_t i = 0; i < GRADIENT; i++) {
-        const dpt_value *start = update->inputs[i], *end = update->outputs[i];
-        if (start && (end->uses != 1 || (i && (start->uses != 1 || is_read_by_tests[start->state->index]))))
+    for (size_t i = 0; i < update->output_count; i++) {
+        const dpt_value *start = *dpt_op_overwritten(update, i), *end = update->outputs[i];
+        if (start && (end->uses != 1 ||
+                      (start != DPT_INPUT(update, "w") && (start->uses != 1 || is_read_by_tests[start->state->index]))))
             return false;
     }
     return true;
@@ -35,10 +34,12 @@ static bool can_slice(const dpt_value *gradient, const bool *is_read_by_tests)
 static void slice(dpt_value *gradient)
 {
     const dpt_op *update = gradient->last_reader;
-    gradient->placement = update->outputs[0]->placement = DPT_SLICED;
-    for (size_t i = 1; i < GRADIENT; i++)
-        if (update->inputs[i])
-            update->inputs[i]->placement = update->outputs[i]->placement = DPT_SLICED;
+    for (size_t i = 0; i < update->input_count; i++)
+        if (update->inputs[i] && dpt_op_input_is(update, i, "gradient h v"))
+            update->inputs[i]->placement = DPT_SLICED;
+    for (size_t i = 0; i < update->output_count; i++)
+        if (update->outputs[i])
+            update->outputs[i]->placement = DPT_SLICED;
 }
 
 /* Appends a collective for those of REDUCE's operands whose sums have that PLACEMENT, if there are any. */
@@ -62,7 +63,7 @@ static void append_gather(dpt_graph *step, const dpt_op *scatter)
     size_t count = scatter->output_count;
     dpt_value **slices = DPT_NEW(step->arena, dpt_value *, count), **wholes = DPT_NEW(step->arena, dpt_value *, count);
     for (size_t i = 0; i < count; i++) {
-        slices[i] = scatter->outputs[i]->last_reader->outputs[0];
+        slices[i] = DPT_OUTPUT(scatter->outputs[i]->last_reader, "new_w");
         wholes[i] = dpt_graph_value_like(step, slices[i]);
         wholes[i]->placement = DPT_REPLICATED;
         wholes[i]->state = slices[i]->state;
@@ -92,9 +93,9 @@ static int64_t rewrite(dpt_model *model)
         dpt_graph_append(step, op);
         if (!dpt_op_touches(op, DPT_SLICED))
             continue;
-        const dpt_op *scatter = op->inputs[GRADIENT]->producer;
+        const dpt_op *scatter = DPT_INPUT(op, "gradient")->producer;
         sliced++;
-        if (++updated[scatter->outputs[0]->id] == scatter->output_count)
+        if (++updated[dpt_op_result(scatter)->id] == scatter->output_count)
             append_gather(step, scatter);
     }
     return sliced;

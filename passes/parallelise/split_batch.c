@@ -30,7 +30,7 @@ static dpt_status rescale_value(dpt_value *value, ratio r)
     if (value->shape.rank == 0)
         return dpt_error("'%s' is a scalar, so it cannot hold the batch; keep the batch as the first dimension",
                          value->name);
-    DPT_TRY(rescale(&value->shape.dims[0], r, value->name));
+    DPT_TRY(rescale(&value->shape.dims[value->split.axis], r, value->name));
     return dpt_shape_make(value->shape.dims, (size_t)value->shape.rank, &value->shape);
 }
 
@@ -40,12 +40,13 @@ static dpt_status rescale_op(dpt_graph *graph, dpt_op *op, ratio r, int64_t repl
         DPT_TRY(rescale_value(op->outputs[i], r));
     if (!dpt_op_touches(op, DPT_SPLIT))
         return DPT_OK;
-    if (dpt_op_has(op, DPT_AVERAGES) && replicas > 1)
+    if (dpt_op_takes(op, "replicas") && replicas > 1)
         dpt_attr_set(graph->arena, &op->attrs, DPT_INT("replicas", replicas));
-    const dpt_attr *literal = dpt_op_is(op, DPT_OP_RESHAPE) ? dpt_attr_find(&op->attrs, "shape") : NULL;
-    if (literal && literal->count && literal->ints[0] > 0) {
+    const dpt_attr *literal = dpt_op_is(op, DPT_OP_RESHAPE) ? dpt_op_attr(op, "shape") : NULL;
+    const dpt_value *y = dpt_op_result(op);
+    if (literal && (size_t)y->split.axis < literal->count && literal->ints[y->split.axis] > 0) {
         int64_t *dims = dpt_arena_copy(graph->arena, literal->ints, literal->count * sizeof *dims);
-        DPT_TRY(rescale(dims, r, op->outputs[0]->name));
+        DPT_TRY(rescale(&dims[y->split.axis], r, y->name));
         dpt_attr_set(graph->arena, &op->attrs, DPT_INTS("shape", dims, literal->count));
     }
     return DPT_OK;
@@ -58,7 +59,7 @@ static dpt_status rescale_graph(dpt_graph *graph, int64_t rows, int64_t replicas
         DPT_TRY(rescale_value(value, r));
     DPT_FOR (op, graph->ops)
         DPT_TRY(DPT_AT(rescale_op(graph, op, r, replicas), "%s", op->origin));
-    graph->batch = rows;
+    graph->batch = graph->share = rows;
     return DPT_OK;
 }
 
@@ -66,11 +67,12 @@ static dpt_status rescale_graph(dpt_graph *graph, int64_t rows, int64_t replicas
 static dpt_graph *with_rows(const dpt_graph *graph, int64_t rows)
 {
     dpt_graph *copy = dpt_graph_copy(graph, graph->name);
-    dpt_placements placements;
-    dpt_status status = dpt_graph_place(copy, &placements);
-    if (!status)
-        status = rescale_graph(copy, rows, 1);
-    bool works = !status && !placements.takes_rows;
+    copy->share = rows;
+    dpt_placements placements = dpt_graph_place(copy);
+    if (placements.mixer || placements.takes_rows)
+        return NULL;
+    dpt_status status = rescale_graph(copy, rows, 1);
+    bool works = !status;
     dpt_status_free(status);
     return works ? copy : NULL;
 }
@@ -78,14 +80,12 @@ static dpt_graph *with_rows(const dpt_graph *graph, int64_t rows)
 /* Whether its results are means over the samples, so that a pass gives the same whatever the size of its batches. */
 static bool gives_means(dpt_graph *graph)
 {
-    dpt_placements placements;
-    dpt_status_free(dpt_graph_place(graph, &placements));
+    dpt_placements placements = dpt_graph_place(graph);
     DPT_FOR (op, graph->ops) {
-        if (dpt_op_touches(op, DPT_SPLIT) && dpt_op_attr_kind(op->info, "average") &&
-            !dpt_attr_int(&op->attrs, "average", dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS)))
+        if (dpt_op_touches(op, DPT_SPLIT) && dpt_op_takes(op, "average") && !dpt_op_int(op, "average"))
             return false;
         for (size_t i = 0; i < op->input_count; i++)
-            if (placements.needs[op_at][i] != DPT_AS_IS)
+            if (placements.ops[op_at].needs[i].kind != DPT_AS_IS)
                 return false;
     }
     return true;

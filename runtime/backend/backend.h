@@ -3,6 +3,7 @@
 #ifndef DPT_RUNTIME_BACKEND_BACKEND_H
 #define DPT_RUNTIME_BACKEND_BACKEND_H
 
+#include "formats/plan/signatures.h"
 #include "runtime/comm/world.h"
 #include "runtime/kernels/formulas.h"
 #include "runtime/team.h"
@@ -81,9 +82,9 @@ typedef struct dpt_bucket {
 } dpt_bucket;
 
 typedef struct dpt_kernel {
-    const char *op; /* NULL ends a table */
-    void (*prepare)(dpt_node *node);
-    int variant; /* for a `prepare` that serves several ops */
+    dpt_op_kind op;
+    void (*prepare)(dpt_node *node); /* NULL ends a table */
+    int variant;                     /* for a `prepare` that serves several ops */
 } dpt_kernel;
 
 typedef dpt_status dpt_work(void *context);

@@ -123,11 +123,11 @@ static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
 }
 
 static const dpt_kernel kernels[] = {
-    {"BatchNorm", dpt_cpu_batch_norm},
-    {"BatchNormGradient", dpt_cpu_batch_norm_gradient},
-    {"BatchNormAgain", dpt_cpu_batch_norm_again},
-    {"ChannelMoments", dpt_cpu_channel_moments},
-    {NULL},
+    {DPT_OP_BATCH_NORM, dpt_cpu_batch_norm},
+    {DPT_OP_BATCH_NORM_GRADIENT, dpt_cpu_batch_norm_gradient},
+    {DPT_OP_BATCH_NORM_AGAIN, dpt_cpu_batch_norm_again},
+    {DPT_OP_CHANNEL_MOMENTS, dpt_cpu_channel_moments},
+    {0},
 };
 
 const dpt_backend dpt_cpu_backend = {

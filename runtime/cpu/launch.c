@@ -1,7 +1,7 @@
 /* Runs formulas. A grid is shared out by rows, or by columns if it has too few; a sum is always added up in the same
  * order, in floats within a chunk and in doubles between them. */
 #include "runtime/cpu/cpu.h"
-#include "runtime/kernels/formulas_all.h"
+#include "runtime/kernels/formula_bodies.h"
 
 enum { SUM_CHUNK = 2048, WORK_FOR_THREADS = 1 << 15 };
 
@@ -25,7 +25,7 @@ typedef void runner(const dpt_args *args, dpt_range rows, dpt_range columns);
                 for (int64_t at = 0; at < a.columns; at += SUM_CHUNK)                                                  \
                     total += dpt_formula_##name(&a, row, group, at,                                                    \
                                                 at + SUM_CHUNK < a.columns ? at + SUM_CHUNK : a.columns);              \
-            dpt_store(a.p[0], a.wide ? DPT_AS_DOUBLE : DPT_AS_FLOAT, row, a.scale *total);                             \
+            dpt_store(DPT_RESULT(&a), a.wide ? DPT_AS_DOUBLE : DPT_AS_FLOAT, row, a.scale *total);                     \
         }                                                                                                              \
     }
 DPT_MAP_FORMULAS(MAP_RUNNER)

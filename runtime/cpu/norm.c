@@ -1,8 +1,7 @@
 /* BatchNorm, with its addition and Relu, one vector of channels at a time: the second pass over those then finds them
  * in the cache. oneDNN has no such kernel. The arithmetic by channel is that of the shared formulas. */
 #include "runtime/cpu/cpu.h"
-#include "runtime/kernels/formulas_norm.h"
-#include "runtime/kernels/formulas_precision.h"
+#include "runtime/kernels/formula_bodies.h"
 #include "runtime/kernels/kernels.h"
 
 enum { MAX_LANES = 16, PIXELS_IN_FLOAT = 256 };
@@ -74,12 +73,6 @@ INLINE void load_factors(const dpt_norm *n, strip s, int64_t lanes, float f[3][M
             f[k][l] = ((const float *)dpt_data(n->factors))[k * n->args.columns + s.first + l];
 }
 
-static void bind(dpt_args *args, dpt_tensor *const operands[DPT_MAX_OPERANDS])
-{
-    for (size_t i = 0; i < DPT_MAX_OPERANDS; i++)
-        args->p[i] = dpt_data(operands[i]);
-}
-
 /* Where Y or dX goes. In bf16, what only convolutions read is never written in float. Either may be NULL. */
 typedef struct {
     float *wide;
@@ -112,12 +105,11 @@ INLINE void forward(const dpt_norm *n, strip s, int64_t lanes)
         measure(n, s, lanes);
     if (!n->y)
         return;
-    dpt_args args = n->args;
-    bind(&args, (dpt_tensor *[DPT_MAX_OPERANDS]){n->factors, n->stats, n->scale, n->bias, n->saved_mean,
-                                                 n->saved_inv_std, n->moments});
     if (n->stats)
-        dpt_formula_norm_factors(&args, 0, s.first, s.first + lanes);
-    const float *x = dpt_data(n->x), *addend = dpt_data(n->addend), floor = args.relu ? 0 : -INFINITY;
+        dpt_span_norm_factors(&n->args, 0, s.first, s.first + lanes, dpt_data(n->factors), dpt_data(n->stats),
+                              dpt_data(n->scale), dpt_data(n->bias), dpt_data(n->saved_mean),
+                              dpt_data(n->saved_inv_std), dpt_data(n->moments));
+    const float *x = dpt_data(n->x), *addend = dpt_data(n->addend), floor = n->args.relu ? 0 : -INFINITY;
     float f[3][MAX_LANES], values[MAX_LANES];
     result y = result_of(n->y);
     load_factors(n, s, lanes, f);
@@ -197,10 +189,9 @@ INLINE void backward(const dpt_norm *n, strip s, int64_t lanes)
         sum_gradients(n, s, lanes, mean, true);
     else
         sum_gradients(n, s, lanes, mean, false);
-    dpt_args args = n->args;
-    bind(&args, (dpt_tensor *[DPT_MAX_OPERANDS]){n->factors, n->sums, n->scale, n->saved_inv_std, n->dscale, n->dbias,
-                                                 n->whole_dscale, n->whole_dbias});
-    dpt_formula_norm_gradient_factors(&args, 0, s.first, s.first + lanes);
+    dpt_span_norm_gradient_factors(&n->args, 0, s.first, s.first + lanes, dpt_data(n->factors), dpt_data(n->sums),
+                                   dpt_data(n->scale), dpt_data(n->saved_inv_std), dpt_data(n->dscale),
+                                   dpt_data(n->dbias), dpt_data(n->whole_dscale), dpt_data(n->whole_dbias));
     if (!n->dx)
         return;
     const float *x = dpt_data(n->x), *g = dpt_data(n->masked);
@@ -245,12 +236,12 @@ static dpt_status run(void *state, dpt_device *device)
 
 static void add(dpt_node *node, dpt_norm (*describe)(dpt_node *, int64_t))
 {
-    dpt_shape x = dpt_input_shape(node, 0);
+    dpt_shape x = dpt_input_shape(node, "x");
     int64_t channels = x.dims[1],
-            block = dpt_input_block(node, 0) == channels ? channels : dpt_cpu_block(node, channels);
+            block = dpt_input_block(node, "x") == channels ? channels : dpt_cpu_block(node, channels);
     dpt_norm n = describe(node, block);
     if (node->device->shard->precision == DPT_IN_BF16 && describe != dpt_norm_moments)
-        dpt_offer_narrow(node, 0);
+        dpt_offer_narrow(node, n.dy ? "dx" : "y");
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &n, sizeof n)});
 }
 

@@ -1,27 +1,26 @@
 /* The shared formulas as kernels, with one item or one term at a time for each thread. */
 #include "runtime/cuda/grids.h"
-#include "runtime/kernels/formulas_all.h"
+#include "runtime/kernels/formula_bodies.h"
 
 namespace
 {
 
-/* total, x: floats, or doubles if `wide`. */
-DPT_MAP(add_into)
+/* Of floats, or of doubles if `wide`. */
+DPT_MAP(add_into, void *total, const void *x)
 {
     if (a->wide)
-        ((double *)a->p[0])[begin] += ((const double *)a->p[1])[begin];
+        ((double *)total)[begin] += ((const double *)x)[begin];
     else
-        DPT_FLOATS_AT(0)[begin] += DPT_FLOATS_AT(1)[begin];
+        ((float *)total)[begin] += ((const float *)x)[begin];
 }
 
 /* y of size `out`, x of size `in`: x moved down and right by `pad`, among zeros. The grid is that of pooling. */
-DPT_MAP(shift_image)
+DPT_MAP(shift_image, float *y, const float *x)
 {
     dpt_pool_row at = dpt_pool_locate(a, row, a->pool.out);
     int64_t line = at.line - a->pool.window.pad[0], pixel = at.run.begin - a->pool.window.pad[1];
     bool is_inside = line >= 0 && line < a->pool.in[0] && pixel >= 0 && pixel < a->pool.in[1];
-    float *y = DPT_FLOATS_AT(0) + row * a->columns;
-    y[begin] = is_inside ? DPT_FLOATS_AT(1)[dpt_pool_index(a, a->pool.in, at.image, line, pixel) + begin] : 0;
+    y[row * a->columns + begin] = is_inside ? x[dpt_pool_index(a, a->pool.in, at.image, line, pixel) + begin] : 0;
 }
 
 #define ALL_MAPS(X) DPT_MAP_FORMULAS(X) X(add_into) X(shift_image)

@@ -60,7 +60,7 @@ struct sum_job {
 };
 
 /* A row has Sum::WIDTH totals of the type Sum::total. Sum::add(args, row, group, column, totals) adds a term to each,
- * and Sum::place(args, row, k) says where in operand 0 the k-th goes. */
+ * and Sum::place(args, row, k) says where in the result the k-th goes. */
 template <class Sum> __global__ void sum_kernel(const __grid_constant__ sum_job job)
 {
     __shared__ double shared[Sum::WIDTH][THREADS];
@@ -89,9 +89,9 @@ template <class Sum> __global__ void sum_kernel(const __grid_constant__ sum_job 
         if (gridDim.y > 1)
             job.partial_sums[place * gridDim.y + blockIdx.y] = shared[k][self];
         else if (a->wide)
-            ((double *)a->p[0])[place] = a->scale * shared[k][self];
+            ((double *)DPT_RESULT(a))[place] = a->scale * shared[k][self];
         else
-            ((float *)a->p[0])[place] = (float)(a->scale * shared[k][self]);
+            ((float *)DPT_RESULT(a))[place] = (float)(a->scale * shared[k][self]);
     }
 }
 
@@ -104,11 +104,12 @@ struct one_total {
     }
 };
 
-/* y, partial sums [rows, columns] */
+/* Of the operand PARTS, which is [rows, columns]. */
 struct sum_of_parts : one_total {
+    static constexpr int PARTS = 1;
     DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, double *totals)
     {
-        *totals += ((const double *)a->p[1])[row * a->columns + column];
+        *totals += ((const double *)a->p[PARTS])[row * a->columns + column];
     }
 };
 
@@ -131,7 +132,7 @@ cudaError_t launch_sum(const dpt_cuda_queue *queue, const dpt_args &a, bool rows
     rest.rows = a.rows * Sum::WIDTH;
     rest.groups = 1;
     rest.columns = parts;
-    rest.p[1] = queue->partial_sums;
+    rest.p[sum_of_parts::PARTS] = queue->partial_sums;
     return launch_sum<sum_of_parts>(queue, rest, false, false);
 }
 

@@ -14,20 +14,15 @@ template <int N, bool CHANNELS_LAST> struct images {
     using pack = floats<N>;
     static constexpr int CHANNELS = CHANNELS_LAST ? N : 1;
 
-    DPT_DEVICE pack &packs(const dpt_args *a, int operand, int64_t index)
-    {
-        return ((pack *)a->p[operand])[index];
-    }
-
     DPT_DEVICE int64_t channel_of(const dpt_args *a, int64_t index)
     {
         return (CHANNELS_LAST ? index * N : index * N / a->norm.image.pixels) % a->norm.image.channels;
     }
 
     /* From row ROW of an operand that is [rows, C]. */
-    DPT_DEVICE pack by_channel(const dpt_args *a, int operand, int row, int64_t channel)
+    DPT_DEVICE pack by_channel(const dpt_args *a, const float *operand, int row, int64_t channel)
     {
-        const float *first = DPT_FLOATS_AT(operand) + row * a->norm.image.channels + channel;
+        const float *first = operand + row * a->norm.image.channels + channel;
         pack same;
         for (int k = 0; k < N; k++)
             same.v[k] = *first;
@@ -41,40 +36,53 @@ template <int N, bool CHANNELS_LAST> struct images {
         return y;
     }
 
-    /* y in place, [bias] */
+    /* y is in place, and the bias may be absent. */
     struct bias {
-        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
+        DPT_DEVICE void on(const dpt_args *a, int64_t i, pack *ys, const float *biases)
         {
-            pack y = packs(a, 0, i), b = a->p[1] ? by_channel(a, 1, 0, channel_of(a, i)) : pack{};
+            pack y = ys[i], b = biases ? by_channel(a, biases, 0, channel_of(a, i)) : pack{};
             for (int k = 0; k < N; k++)
                 y.v[k] += b.v[k];
-            packs(a, 0, i) = rectified(a, y);
+            ys[i] = rectified(a, y);
+        }
+        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
+        {
+            on(a, i, DPT_OPERANDS_2);
         }
     };
 
     /* As the formula `norm`. */
     struct norm {
-        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
+        DPT_DEVICE void on(const dpt_args *a, int64_t i, pack *ys, const pack *xs, const float *f, const pack *addends)
         {
             int64_t c = channel_of(a, i);
-            pack y = packs(a, 1, i), addend = a->p[3] ? pack(packs(a, 3, i)) : pack{};
-            pack mean = by_channel(a, 2, 0, c), gain = by_channel(a, 2, 1, c), shift = by_channel(a, 2, 2, c);
+            pack y = xs[i], addend = addends ? pack(addends[i]) : pack{};
+            pack mean = by_channel(a, f, 0, c), gain = by_channel(a, f, 1, c), shift = by_channel(a, f, 2, c);
             for (int k = 0; k < N; k++)
                 y.v[k] = (y.v[k] - mean.v[k]) * gain.v[k] + shift.v[k] + addend.v[k];
-            packs(a, 0, i) = rectified(a, y);
+            ys[i] = rectified(a, y);
+        }
+        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
+        {
+            on(a, i, DPT_OPERANDS_4);
         }
     };
 
     /* As the formula `norm_gradient`. */
     struct norm_gradient {
-        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
+        DPT_DEVICE void on(const dpt_args *a, int64_t i, pack *dxs, const pack *xs, const pack *gs,
+                           const float *saved_mean, const float *f)
         {
             int64_t c = channel_of(a, i);
-            pack x = packs(a, 1, i), g = packs(a, 2, i), mean = by_channel(a, 3, 0, c);
-            pack gain = by_channel(a, 4, 0, c), slope = by_channel(a, 4, 1, c), shift = by_channel(a, 4, 2, c);
+            pack x = xs[i], g = gs[i], mean = by_channel(a, saved_mean, 0, c);
+            pack gain = by_channel(a, f, 0, c), slope = by_channel(a, f, 1, c), shift = by_channel(a, f, 2, c);
             for (int k = 0; k < N; k++)
                 g.v[k] = gain.v[k] * g.v[k] + slope.v[k] * (x.v[k] - mean.v[k]) + shift.v[k];
-            packs(a, 0, i) = g;
+            dxs[i] = g;
+        }
+        DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
+        {
+            on(a, i, DPT_OPERANDS_5);
         }
     };
 
@@ -88,34 +96,42 @@ template <int N, bool CHANNELS_LAST> struct images {
         }
     };
 
-    /* stats, x: the sums of x and of its square. */
+    /* The sums of x and of its square. */
     struct moments : two_totals {
         using total = double;
-        DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, double *totals)
+        DPT_DEVICE void on(int64_t i, double *totals, double *stats, const pack *xs)
         {
-            pack x = packs(a, 1, (group * a->rows + row) * a->columns + column);
+            pack x = xs[i];
             for (int k = 0; k < N; k++) {
                 totals[k % CHANNELS] += x.v[k];
                 totals[CHANNELS + k % CHANNELS] += (double)x.v[k] * x.v[k];
             }
         }
+        DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, double *totals)
+        {
+            on((group * a->rows + row) * a->columns + column, totals, DPT_OPERANDS_2);
+        }
     };
 
-    /* sums, x, g, saved_mean, dy, [y], [dy2]: the formulas `norm_mask`, which writes g, and `norm_sums`. */
+    /* The formulas `norm_mask`, which writes g, and `norm_sums`. */
     struct sums : two_totals {
         using total = float;
-        DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, float *totals)
+        DPT_DEVICE void on(const dpt_args *a, int64_t row, int64_t i, float *totals, double *result, const pack *xs,
+                           pack *gs, const float *saved_mean, const pack *dys, const pack *ys, const pack *dy2s)
         {
-            int64_t i = (group * a->rows + row) * a->columns + column;
-            pack x = packs(a, 1, i), g = packs(a, 4, i), mean = by_channel(a, 3, 0, row * CHANNELS);
-            pack y = a->p[5] ? pack(packs(a, 5, i)) : pack{}, more = a->p[6] ? pack(packs(a, 6, i)) : pack{};
+            pack x = xs[i], g = dys[i], mean = by_channel(a, saved_mean, 0, row * CHANNELS);
+            pack y = ys ? pack(ys[i]) : pack{}, more = dy2s ? pack(dy2s[i]) : pack{};
             for (int k = 0; k < N; k++) {
-                g.v[k] = !a->p[5] || y.v[k] > 0 ? g.v[k] + more.v[k] : 0;
+                g.v[k] = !ys || y.v[k] > 0 ? g.v[k] + more.v[k] : 0;
                 totals[k % CHANNELS] += g.v[k] * (x.v[k] - mean.v[k]);
                 totals[CHANNELS + k % CHANNELS] += g.v[k];
             }
-            if (a->p[5] || a->p[6])
-                packs(a, 2, i) = g;
+            if (ys || dy2s)
+                gs[i] = g;
+        }
+        DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, float *totals)
+        {
+            on(a, row, (group * a->rows + row) * a->columns + column, totals, DPT_OPERANDS_7);
         }
     };
 

@@ -8,7 +8,7 @@ enum { MOST_CUDNN_SAMPLES = 65535 };
 /* Plain or channels last, whichever is nearer to the input's layout. */
 static int64_t block_for(dpt_node *node)
 {
-    return dpt_input_block(node, 0) == 1 ? 1 : dpt_input_shape(node, 0).dims[1];
+    return dpt_input_block(node, "x") == 1 ? 1 : dpt_input_shape(node, "x").dims[1];
 }
 
 static dpt_args image_args(const dpt_norm *n, double scale)
@@ -80,7 +80,7 @@ static void add_cudnn_forward(dpt_node *node, const dpt_norm *n)
     dpt_tensor *moments = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(2, channels), 1);
     dpt_tensor *variance = dpt_part(node, moments, channels, channels);
     n->saved_inv_std->companion = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(2, channels), 1);
-    DPT_LAUNCH(node, fill_constant, DPT_FLAT(moments, .cast.to = DPT_FLOAT), moments);
+    dpt_add_fill(node, moments, 0);
     add_call(node, run_forward, (call){*n, .moments = moments, .cache = n->saved_inv_std->companion});
     DPT_LAUNCH(node, scale, DPT_FLAT(variance, .alpha = (float)(1 - 1 / (double)count)), variance, variance);
     DPT_LAUNCH(node, stored_moments, DPT_FLAT(variance), n->stats, moments, variance);
@@ -104,18 +104,18 @@ static void batch_norm(dpt_node *node)
  * work in place, so dX has memory of its own. */
 static bool add_cudnn_backward(dpt_node *node)
 {
-    for (size_t i = 0; i < 4; i++)
-        if (dpt_has_input(node, 5 + i) || dpt_has_output(node, i) != (i < 3))
-            return false;
-    dpt_tensor *cache = dpt_input_companion(node, 4);
+    bool is_fused = dpt_has_input(node, "y") || dpt_has_input(node, "dy2") || dpt_has_input(node, "whole_dscale");
+    bool gives_all = dpt_has_output(node, "dx") && dpt_has_output(node, "dscale") && dpt_has_output(node, "dbias");
+    dpt_tensor *cache = !is_fused && gives_all ? dpt_input_companion(node, "saved_inv_std") : NULL;
     if (!cache)
         return false;
     int64_t block = block_for(node);
-    dpt_norm n = {.x = dpt_input(node, 0, block), .scale = dpt_input(node, 1, 1), .dy = dpt_input(node, 2, block)};
-    n.args = DPT_FLAT(n.scale, .alpha = dpt_plan_float(node->op, "epsilon", 1e-5F));
-    n.dx = dpt_output(node, 0, block, NULL);
-    n.dscale = dpt_output(node, 1, 1, NULL);
-    n.dbias = dpt_output(node, 2, 1, NULL);
+    dpt_norm n = {
+        .x = dpt_input(node, "x", block), .scale = dpt_input(node, "scale", 1), .dy = dpt_input(node, "dy", block)};
+    n.args = DPT_FLAT(n.scale, .alpha = dpt_plan_float(node->op, "epsilon"));
+    n.dx = dpt_output_apart(node, "dx", block);
+    n.dscale = dpt_output(node, "dscale", 1);
+    n.dbias = dpt_output(node, "dbias", 1);
     add_call(node, run_backward, (call){n, .cache = cache});
     return true;
 }
@@ -142,8 +142,8 @@ static void channel_moments(dpt_node *node)
 }
 
 const dpt_kernel dpt_cuda_kernels[] = {
-    {"BatchNorm", batch_norm},
-    {"BatchNormGradient", batch_norm_gradient},
-    {"ChannelMoments", channel_moments},
-    {NULL},
+    {DPT_OP_BATCH_NORM, batch_norm},
+    {DPT_OP_BATCH_NORM_GRADIENT, batch_norm_gradient},
+    {DPT_OP_CHANNEL_MOMENTS, channel_moments},
+    {0},
 };

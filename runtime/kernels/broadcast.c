@@ -1,4 +1,79 @@
 /* Broadcasting, and its reverse. Neighbouring axes that behave alike are merged, so that a few suffice. */
+#include "runtime/kernels/formulas.h"
+
+/* The last of the dims is the columns, and there a stride is 0 or 1. */
+typedef struct {
+    dpt_binary_kind kind;
+    int64_t dims[DPT_GRID_RANK], u_strides[DPT_GRID_RANK], v_strides[DPT_GRID_RANK];
+} binary_settings;
+
+#define DPT_BINARY_CASE(kind, expression)                                                                              \
+    case kind:                                                                                                         \
+        DPT_EACH (i) {                                                                                                 \
+            float u = u_moves ? us[i] : us[0], v = v_moves ? vs[i] : vs[0];                                            \
+            y[i] = (expression);                                                                                       \
+        }                                                                                                              \
+        break
+
+DPT_PORTABLE void binary_span(dpt_binary_kind kind, float *y, const float *us, bool u_moves, const float *vs,
+                              bool v_moves, int64_t begin, int64_t end)
+{
+    switch (kind) {
+        DPT_BINARY_CASE(DPT_ADD, u + v);
+        DPT_BINARY_CASE(DPT_SUB, u - v);
+        DPT_BINARY_CASE(DPT_MUL, u * v);
+        DPT_BINARY_CASE(DPT_DIV, u / v);
+        DPT_BINARY_CASE(DPT_DIV_OR_ZERO, v == 0 ? 0 : u / v);
+        DPT_BINARY_CASE(DPT_MAX, u < v || v != v ? v : u);
+        DPT_BINARY_CASE(DPT_PRELU, u > 0 ? u : u * v);
+        DPT_BINARY_CASE(DPT_PRELU_SLOPE, u > 0 ? 1 : v);
+        DPT_BINARY_CASE(DPT_MUL_NEGATIVE, u > 0 ? 0 : u * v);
+    }
+}
+
+DPT_MAP(binary, float *y, const float *u, const float *v)
+{
+    enum { LAST = DPT_GRID_RANK - 1 };
+    const binary_settings *s = DPT_SETTINGS(binary_settings);
+    y += row * s->dims[LAST];
+    for (int axis = LAST - 1; row; axis--) {
+        int64_t at = row % s->dims[axis];
+        u += at * s->u_strides[axis];
+        v += at * s->v_strides[axis];
+        row /= s->dims[axis];
+    }
+    if (!s->v_strides[LAST])
+        binary_span(s->kind, y, u, true, v, false, begin, end);
+    else if (!s->u_strides[LAST])
+        binary_span(s->kind, y, u, false, v, true, begin, end);
+    else
+        binary_span(s->kind, y, u, true, v, true, begin, end);
+}
+
+/* x is [groups, columns]. */
+DPT_MAP(sum_columns, float *y, const float *x)
+{
+    DPT_EACH (i)
+        y[i] = x[i];
+    for (int64_t group = 1; group < a->groups; group++)
+        DPT_EACH (i)
+            y[i] += x[group * a->columns + i];
+}
+
+/* x, and any factor, is `axes`; its summed axes are the groups and the columns. */
+DPT_SUM(sum_axes, float *y, const float *x, const float *factor)
+{
+    const int64_t *n = a->axes;
+    int64_t middle = row / n[4], step = n[4];
+    int64_t first = ((middle / n[2] * n[1] + group) * n[2] + middle % n[2]) * n[3] * step + row % step;
+    const float *terms = x + first, *factors = factor ? factor + first : terms;
+    float total = 0;
+    DPT_EACH_INTO (i, total)
+        total += factor ? terms[i * step] * factors[i * step] : terms[i * step];
+    return total;
+}
+
+#ifndef DPT_FORMULAS_ONLY
 #include "runtime/kernels/kernels.h"
 
 /* The axes of a result as they lie in memory, and along which of them each of two operands moves. */
@@ -55,18 +130,18 @@ void dpt_add_binary(dpt_node *node, dpt_binary_kind kind, dpt_tensor *y, dpt_ope
         refuse_pattern(node);
         return;
     }
-    dpt_args args = {.binary.kind = kind};
-    int64_t strides[2] = {1, 1};
+    binary_settings s = {kind};
+    int64_t *const strides[2] = {s.u_strides, s.v_strides};
+    int64_t next[2] = {1, 1};
     for (int at = DPT_GRID_RANK - 1, axis = g.rank - 1; at >= 0; at--, axis--) {
-        args.binary.dims[at] = axis < 0 ? 1 : g.dims[axis];
+        s.dims[at] = axis < 0 ? 1 : g.dims[axis];
         for (int side = 0; axis >= 0 && side < 2; side++) {
-            args.binary.strides[side][at] = g.moves[axis][side] ? strides[side] : 0;
-            strides[side] *= g.moves[axis][side] ? g.dims[axis] : 1;
+            strides[side][at] = g.moves[axis][side] ? next[side] : 0;
+            next[side] *= g.moves[axis][side] ? g.dims[axis] : 1;
         }
     }
-    args.columns = args.binary.dims[DPT_GRID_RANK - 1];
-    args.rows = dpt_count(y) / args.columns;
-    DPT_LAUNCH(node, binary, args, y, u.tensor, v.tensor);
+    dpt_args args = {dpt_count(y) / s.dims[DPT_GRID_RANK - 1], .columns = s.dims[DPT_GRID_RANK - 1]};
+    DPT_LAUNCH(node, binary, DPT_WITH(args, s), y, u.tensor, v.tensor);
 }
 
 void dpt_add_sum_to(dpt_node *node, dpt_operand y, dpt_tensor *x, dpt_tensor *factor, double scale)
@@ -85,8 +160,9 @@ void dpt_add_sum_to(dpt_node *node, dpt_operand y, dpt_tensor *x, dpt_tensor *fa
     args.groups = args.axes[1];
     args.columns = args.axes[3];
     if (args.rows == args.axes[4] && args.rows > 1 && args.groups == 1 && args.columns <= SHORT_COLUMN && !factor &&
-        scale == 1 && node->device->shard->backend->compute.likes_long_rows)
+        scale == 1 && dpt_compute_of(node)->likes_long_rows)
         DPT_LAUNCH(node, sum_columns, ((dpt_args){.groups = args.columns, .columns = args.rows}), y.tensor, x);
     else
         DPT_LAUNCH(node, sum_axes, args, y.tensor, x, factor);
 }
+#endif

@@ -1,16 +1,34 @@
-/* The kernels that every back end shares, and what they share. The operands of each op are given by its row in the
- * compiler's table. */
+/* The kernels that every back end shares, and what they share. A file of kernels holds one family: first its formulas,
+ * which run on the device, and then what prepares each op at load. */
 #ifndef DPT_RUNTIME_KERNELS_KERNELS_H
 #define DPT_RUNTIME_KERNELS_KERNELS_H
 
 #include "runtime/load/node.h"
 
-extern const dpt_kernel dpt_arithmetic_kernels[], dpt_layer_kernels[], dpt_loss_kernels[], dpt_norm_kernels[],
+extern const dpt_kernel dpt_arithmetic_kernels[], dpt_elementwise_kernels[], dpt_fill_kernels[], dpt_layer_kernels[],
+    dpt_loss_kernels[], dpt_norm_kernels[], dpt_pooling_kernels[], dpt_reduction_kernels[], dpt_schedule_kernels[],
     dpt_tensor_kernels[], dpt_update_kernels[];
 
-/* The back end's own, or else the shared one; NULL if there is neither. SHARD may be NULL. */
-const dpt_kernel *dpt_kernel_find(const dpt_shard *shard, const char *op);
+/* The back end's own, or else the shared one; one with no `prepare` if there is neither. SHARD may be NULL. */
+dpt_kernel dpt_kernel_find(const dpt_shard *shard, dpt_op_kind op);
 
+static inline const dpt_compute_calls *dpt_compute_of(const dpt_node *node)
+{
+    return &node->device->shard->backend->compute;
+}
+
+static inline bool dpt_node_is_gradient(const dpt_node *node)
+{
+    return node->signature->forward;
+}
+
+/* The index in NAMES of the attribute's text. */
+int dpt_choose(dpt_node *node, const char *attr, const char *const *names, size_t count);
+/* For a formula that works in place: OUTPUT, holding the value of INPUT. NULL if that is optional and absent. */
+dpt_tensor *dpt_kept(dpt_node *node, const char *input, const char *output);
+dpt_window dpt_window_of(const dpt_node *node);
+/* Sets each element of Y to VALUE. */
+void dpt_add_fill(dpt_node *node, dpt_tensor *y, double value);
 /* What OP's `compute` attribute names. Fails on a name that it does not know. */
 DPT_MUST_USE dpt_status dpt_precision_of(const Dpt__Op *op, dpt_precision *out_precision);
 
@@ -29,8 +47,6 @@ dpt_operand dpt_by_channel(dpt_node *node, const dpt_tensor *vector);
 void dpt_add_binary(dpt_node *node, dpt_binary_kind kind, dpt_tensor *y, dpt_operand u, dpt_operand v);
 /* Y = SCALE times the sum of X, or of X times FACTOR, over the axes that Y would broadcast along. */
 void dpt_add_sum_to(dpt_node *node, dpt_operand y, dpt_tensor *x, dpt_tensor *factor, double scale);
-/* The first layout among the inputs from FIRST on that is not plain, or 1. */
-int64_t dpt_any_block(const dpt_node *node, size_t first);
 
 /* BatchNorm's operands and settings, for a back end that has its own way to run it. */
 typedef struct dpt_norm {
@@ -48,14 +64,5 @@ dpt_norm dpt_norm_again(dpt_node *node, int64_t block);
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
 /* `masked` is where dY + dY2, masked by Y, must be written; with neither it is `dy` itself. */
 dpt_norm dpt_norm_backward(dpt_node *node, int64_t block);
-
-/* An Update's settings and its operands, as the formula takes them, all but the grid and the gradient's parts. */
-enum { DPT_UPDATE_OPERANDS = 8 };
-typedef struct dpt_update {
-    dpt_args args;
-    dpt_tensor *operands[DPT_MAX_OPERANDS];
-} dpt_update;
-
-dpt_update dpt_update_of(dpt_node *node);
 
 #endif

@@ -1,97 +1,191 @@
-/* Counters, learning rates and optimisers. */
+/* Optimisers. */
+#include "runtime/kernels/formulas.h"
+
+typedef enum {
+    DPT_PLAIN,
+    DPT_SGD,
+    DPT_NESTEROV,
+    DPT_ADAGRAD,
+    DPT_RMSPROP,
+    DPT_RMSPROP_CAFFE2,
+    DPT_ADADELTA,
+    DPT_ADAM
+} update_rule;
+
+typedef struct {
+    update_rule rule;
+    float lr_mult, decay, momentum, momentum2, epsilon;
+    bool l1;
+    int64_t offset, parts, part_stride;
+} update_settings;
+
+/* A GPU thread has one element; a CPU works through its span in tiles that stay in the first-level cache. */
+#ifdef __CUDACC__
+enum { DPT_UPDATE_TILE = 1 };
+#define DPT_UPDATE_PREFETCH(floats, first)
+#else
+enum { DPT_UPDATE_TILE = 64, DPT_UPDATE_AHEAD = 512 };
+/* A CPU follows so many streams, each read in bursts, too slowly by itself. */
+#define DPT_UPDATE_PREFETCH(floats, first)                                                                             \
+    for (int64_t at = 0; (floats) && at < DPT_UPDATE_TILE; at += 16)                                                   \
+    __builtin_prefetch((floats) + (first) + DPT_UPDATE_AHEAD + at)
+#endif
+
+/* Applies the rule to [begin, end), given G, the gradients from `begin` on. RATE includes lr_mult. */
+DPT_PORTABLE void apply_rule(const update_settings *s, float *w, float *h, float *v, const float *g, float rate,
+                             int64_t begin, int64_t end)
+{
+    float m = s->momentum, m2 = s->momentum2, epsilon = s->epsilon;
+    update_rule rule = s->rule;
+    switch (rule) {
+    case DPT_PLAIN:
+        DPT_EACH (i)
+            w[i] -= rate * g[i - begin];
+        break;
+    case DPT_SGD:
+    case DPT_NESTEROV:
+        DPT_EACH (i) {
+            float step = rate * g[i - begin], history = m * h[i] + step;
+            h[i] = history;
+            w[i] -= rule == DPT_NESTEROV ? m * history + step : history;
+        }
+        break;
+    case DPT_ADAGRAD:
+    case DPT_RMSPROP:
+    case DPT_RMSPROP_CAFFE2:
+        DPT_EACH (i) {
+            float x = g[i - begin], squares = m2 * h[i] + (rule == DPT_ADAGRAD ? 1 : 1 - m2) * x * x;
+            h[i] = squares;
+            w[i] -= rate * x / (rule == DPT_RMSPROP_CAFFE2 ? sqrtf(squares + epsilon) : sqrtf(squares) + epsilon);
+        }
+        break;
+    case DPT_ADADELTA:
+        DPT_EACH (i) {
+            float x = g[i - begin], squares = m * h[i] + (1 - m) * x * x;
+            float step = x * sqrtf((v[i] + epsilon) / (squares + epsilon));
+            h[i] = squares;
+            v[i] = m * v[i] + (1 - m) * step * step;
+            w[i] -= rate * step;
+        }
+        break;
+    case DPT_ADAM:
+        DPT_EACH (i) {
+            float x = g[i - begin], mean = m * h[i] + (1 - m) * x, squares = m2 * v[i] + (1 - m2) * x * x;
+            h[i] = mean;
+            v[i] = squares;
+            w[i] -= rate * mean / (sqrtf(squares) + epsilon);
+        }
+        break;
+    }
+}
+
+/* w, h and v are in place. The gradient is the sum of `parts` tensors, in order: devices that share memory leave the
+ * reduce to this pass. */
+DPT_MAP(update, float *w, float *h, float *v, const float *gradient, const float *base_rate, const int64_t *counter,
+        const float *gradient_factor, const float *skip)
+{
+    const update_settings s = *DPT_SETTINGS(update_settings);
+    if (skip && *skip != 0)
+        return;
+    float rate = s.lr_mult * *base_rate, factor = gradient_factor ? *gradient_factor : 1;
+    if (s.rule == DPT_ADAM) {
+        double t = (double)(*counter + s.offset);
+        rate *= (float)(sqrt(1 - pow((double)s.momentum2, t)) / (1 - pow((double)s.momentum, t)));
+    }
+    for (int64_t last = end; begin < last; begin = end) {
+        float g[DPT_UPDATE_TILE];
+        end = begin + DPT_UPDATE_TILE < last ? begin + DPT_UPDATE_TILE : last;
+        DPT_UPDATE_PREFETCH(w, begin);
+        DPT_UPDATE_PREFETCH(h, begin);
+        DPT_UPDATE_PREFETCH(v, begin);
+        DPT_UPDATE_PREFETCH(gradient, begin);
+        DPT_EACH (i)
+            g[i - begin] = gradient ? gradient[i] : 0;
+        for (int64_t part = 1; part < s.parts; part++) {
+            DPT_UPDATE_PREFETCH(gradient, part * s.part_stride + begin);
+            DPT_EACH (i)
+                g[i - begin] += gradient[part * s.part_stride + i];
+        }
+        DPT_EACH (i)
+            g[i - begin] = factor * g[i - begin] + s.decay * (s.l1 ? (float)(w[i] > 0) - (float)(w[i] < 0) : w[i]);
+        apply_rule(&s, w, h, v, g, rate, begin, end);
+    }
+}
+
+DPT_MAP(momentum_sgd, float *new_gradient, float *new_h, float *new_w, const float *gradient, const float *h,
+        const float *w, const float *base_rate)
+{
+    const update_settings s = *DPT_SETTINGS(update_settings);
+    float rate = *base_rate;
+    DPT_EACH (i) {
+        float step = rate * gradient[i], history = s.momentum * h[i] + step, weight = w[i];
+        step = s.rule == DPT_NESTEROV ? s.momentum * history + step : history;
+        new_gradient[i] = step;
+        new_h[i] = history;
+        new_w[i] = weight - step;
+    }
+}
+
+DPT_MAP(rms_prop, float *new_gradient, float *new_squares, float *new_h, const float *gradient, const float *squares,
+        const float *h, const float *base_rate)
+{
+    const update_settings s = *DPT_SETTINGS(update_settings);
+    float rate = *base_rate;
+    DPT_EACH (i) {
+        float g = gradient[i], mean = squares[i] + (1 - s.momentum2) * (g * g - squares[i]);
+        float step = s.momentum * h[i] + rate * g / sqrtf(mean + s.epsilon);
+        new_gradient[i] = step;
+        new_squares[i] = mean;
+        new_h[i] = step;
+    }
+}
+
+/* alpha is the offset, and beta the least factor. */
+DPT_MAP(lars, float *factor, const float *w_squares, const float *gradient_squares, const float *decay,
+        const float *trust, const float *most)
+{
+    float w = sqrtf(*w_squares), g = sqrtf(*gradient_squares);
+    *factor = fmaxf(fminf(w > 0 ? *trust / (g / w + *decay + a->alpha) : 1, *most), a->beta);
+}
+
+#ifndef DPT_FORMULAS_ONLY
 #include "runtime/kernels/kernels.h"
 
-/* The index in NAMES of the attribute's text. */
-static int choose(dpt_node *node, const char *attr, const char *const *names, size_t count)
-{
-    const char *text = dpt_plan_text(node->op, attr, "");
-    for (size_t i = 0; i < count; i++)
-        if (dpt_equal(names[i], text))
-            return (int)i;
-    dpt_node_check(node, dpt_error("there is no kernel for the %s '%s'; upgrade dpt", attr, text));
-    return 0;
-}
-
-/* The variant is the index of the counter among the inputs. */
-static void count(dpt_node *node)
-{
-    dpt_tensor *counter = dpt_input(node, (size_t)node->variant, 1);
-    DPT_LAUNCH(node, count, (dpt_args){0}, dpt_output(node, 0, 1, NULL), counter);
-}
-
-static void stop_request(dpt_node *node)
-{
-    DPT_LAUNCH(node, stop_request, (dpt_args){0}, dpt_output(node, 0, 1, NULL));
-}
-
-static void learning_rate(dpt_node *node)
-{
-    static const char *const policies[] = {"fixed", "step",    "multistep", "exp",         "inv",
-                                           "poly",  "sigmoid", "cosine",    "linearWarmup"};
-    const Dpt__Op *op = node->op;
-    dpt_rate_policy policy = (dpt_rate_policy)choose(node, "policy", policies, DPT_COUNT(policies));
-    const char *size = policy == DPT_LINEAR_WARMUP                  ? "num_iter"
-                       : policy == DPT_POLY || policy == DPT_COSINE ? "max_iter"
-                                                                    : "stepsize";
-    dpt_args args = {.scale = dpt_plan_float(op, "base_lr", 0),
-                     .alpha = dpt_plan_float(op, "start_multiplier", 0),
-                     .rate = {policy, dpt_plan_float(op, "gamma", 0), dpt_plan_float(op, "power", 0),
-                              dpt_plan_int(op, "offset", 0), dpt_plan_int(op, "warmup", 0), dpt_plan_int(op, size, 1)}};
-    const Dpt__Attr *steps = dpt_plan_attr(op, "steps");
-    if (steps && steps->n_ints > DPT_MAX_STEPS)
-        dpt_node_check(node, dpt_error("a multistep policy may have at most %d steps", DPT_MAX_STEPS));
-    for (size_t i = 0; steps && i < steps->n_ints && i < DPT_MAX_STEPS; i++)
-        args.rate.steps[args.rate.step_count++] = steps->ints[i] < INT32_MAX ? (int32_t)steps->ints[i] : INT32_MAX;
-    dpt_tensor *counter = dpt_input(node, 0, 1);
-    DPT_LAUNCH(node, learning_rate, args, dpt_output(node, 0, 1, NULL), counter);
-}
-
-/* The formula works in place, so an output that is not the input's own state starts as a copy of it. */
-static dpt_tensor *kept(dpt_node *node, size_t index)
-{
-    dpt_tensor *start = dpt_optional_input(node, index, 1), *end = start ? dpt_output(node, index, 1, start) : NULL;
-    if (end)
-        dpt_add_copy(node, end, start);
-    return end;
-}
-
-dpt_update dpt_update_of(dpt_node *node)
+static update_settings settings_of_update(dpt_node *node, const dpt_tensor *gradient)
 {
     static const char *const rules[] = {"plain",          "sgd",      "nesterov", "adagrad", "rmsprop",
                                         "rmsprop_caffe2", "adadelta", "adam"};
     const Dpt__Op *op = node->op;
-    dpt_update u = {{.alpha = dpt_plan_float(op, "lr_mult", 1)}};
-    u.args.update.rule = (dpt_update_rule)choose(node, "rule", rules, DPT_COUNT(rules));
-    u.args.update.decay = dpt_plan_float(op, "decay", 0);
-    u.args.update.momentum = dpt_plan_float(op, "momentum", 0);
-    u.args.update.momentum2 = dpt_plan_float(op, "momentum2", 1);
-    u.args.update.epsilon = dpt_plan_float(op, "epsilon", 0);
-    u.args.update.l1 = dpt_plan_int(op, "l1", 0);
-    u.args.update.offset = dpt_plan_int(op, "offset", 0);
-    for (size_t i = 0; i < DPT_UPDATE_OPERANDS; i++)
-        u.operands[i] = i < 3 ? kept(node, i) : i == 4 ? dpt_input(node, i, 1) : dpt_optional_input(node, i, 1);
-    if (!u.operands[0])
-        u.operands[0] = dpt_input(node, 0, 1);
-    return u;
+    return (update_settings){.rule = (update_rule)dpt_choose(node, "rule", rules, DPT_COUNT(rules)),
+                             .lr_mult = dpt_plan_float(op, "lr_mult"),
+                             .decay = dpt_plan_float(op, "decay"),
+                             .momentum = dpt_plan_float(op, "momentum"),
+                             .momentum2 = dpt_plan_float(op, "momentum2"),
+                             .epsilon = dpt_plan_float(op, "epsilon"),
+                             .l1 = dpt_plan_int(op, "l1"),
+                             .offset = dpt_plan_int(op, "offset"),
+                             .parts = gradient ? gradient->parts : 0,
+                             .part_stride = gradient ? gradient->part_stride : 0};
 }
 
 /* Of a sliced gradient, only that slice is updated. Devices that keep the weights once divide the work further. */
 static void update(dpt_node *node)
 {
-    dpt_update u = dpt_update_of(node);
-    const dpt_tensor *w = u.operands[0], *gradient = u.operands[3];
+    dpt_tensor *w = dpt_kept(node, "w", "new_w"), *h = dpt_kept(node, "h", "new_h"), *v = dpt_kept(node, "v", "new_v");
+    dpt_tensor *gradient = dpt_optional_input(node, "gradient", 1), *rate = dpt_input(node, "rate", 1);
+    dpt_tensor *counter = dpt_optional_input(node, "counter", 1), *factor = dpt_optional_input(node, "factor", 1);
+    dpt_tensor *skip = dpt_optional_input(node, "skip", 1);
+    update_settings s = settings_of_update(node, gradient);
     int index = w->is_shared ? node->device->index : 0, devices = w->is_shared ? node->device->shard->devices : 1;
     bool is_sliced = gradient && gradient->is_sliced;
     size_t count = (size_t)(is_sliced ? gradient->slice_count : dpt_count(w));
     int64_t first = (int64_t)dpt_slice_start(count, index, devices);
-    u.args.columns = (int64_t)dpt_slice_start(count, index + 1, devices) - first;
+    int64_t own = (int64_t)dpt_slice_start(count, index + 1, devices) - first;
     first += is_sliced ? gradient->slice_first : 0;
-    u.args.update.parts = gradient ? gradient->parts : 0;
-    u.args.update.part_stride = gradient ? gradient->part_stride : 0;
-    for (size_t i = 0; i < 4; i++)
-        u.operands[i] = dpt_part(node, u.operands[i], first, u.args.columns);
-    if (u.args.columns)
-        dpt_add_launch(node, DPT_F_update, u.args, u.operands);
+    if (own)
+        DPT_LAUNCH(node, update, DPT_WITH((dpt_args){.columns = own}, s), dpt_part(node, w, first, own),
+                   dpt_part(node, h, first, own), dpt_part(node, v, first, own), dpt_part(node, gradient, first, own),
+                   rate, counter, factor, skip);
 }
 
 /* Caffe2's Adam and Adagrad as they come, which add the rate times the step. The variant is the rule. */
@@ -99,76 +193,65 @@ static void adaptive(dpt_node *node)
 {
     const Dpt__Op *op = node->op;
     bool is_adam = node->variant == DPT_ADAM;
-    dpt_tensor *w = kept(node, 0), *h = kept(node, 1), *v = is_adam ? kept(node, 2) : NULL;
-    dpt_tensor *g = dpt_input(node, 2 + is_adam, 1), *rate = dpt_input(node, 3 + is_adam, 1);
-    dpt_args args = DPT_FLAT(g, .alpha = -1,
-                             .update = {(dpt_update_rule)node->variant, 0, dpt_plan_float(op, "beta1", 0.9F),
-                                        is_adam ? dpt_plan_float(op, "beta2", 0.999F) : dpt_plan_float(op, "decay", 1),
-                                        dpt_plan_float(op, "epsilon", 1e-5F), .offset = 1});
-    DPT_LAUNCH(node, update, args, w, h, v, g, rate, dpt_optional_input(node, 5, 1));
+    dpt_tensor *w = dpt_kept(node, "w", "new_w"), *h = dpt_kept(node, "h", "new_h");
+    dpt_tensor *v = is_adam ? dpt_kept(node, "v", "new_v") : NULL,
+               *counter = is_adam ? dpt_input(node, "counter", 1) : NULL;
+    dpt_tensor *gradient = dpt_input(node, "gradient", 1), *rate = dpt_input(node, "rate", 1);
+    update_settings s = {(update_rule)node->variant,
+                         .lr_mult = -1,
+                         .momentum = is_adam ? dpt_plan_float(op, "beta1") : 0,
+                         .momentum2 = dpt_plan_float(op, is_adam ? "beta2" : "decay"),
+                         .epsilon = dpt_plan_float(op, "epsilon"),
+                         .offset = 1};
+    DPT_LAUNCH(node, update, DPT_WITH(DPT_FLAT(gradient), s), w, h, v, gradient, rate, counter);
 }
 
-/* Caffe2's MomentumSGDUpdate and RmsProp, with the formula as the variant. */
-static void rewriting(dpt_node *node)
+static void momentum_sgd(dpt_node *node)
+{
+    dpt_tensor *gradient = dpt_input(node, "gradient", 1), *h = dpt_input(node, "h", 1), *w = dpt_input(node, "w", 1);
+    dpt_tensor *rate = dpt_input(node, "rate", 1), *new_gradient = dpt_output(node, "new_gradient", 1);
+    dpt_tensor *new_h = dpt_output(node, "new_h", 1), *new_w = dpt_output(node, "new_w", 1);
+    update_settings s = {dpt_plan_int(node->op, "nesterov") ? DPT_NESTEROV : DPT_SGD,
+                         .momentum = dpt_plan_float(node->op, "momentum")};
+    DPT_LAUNCH(node, momentum_sgd, DPT_WITH(DPT_FLAT(gradient), s), new_gradient, new_h, new_w, gradient, h, w, rate);
+}
+
+static void rms_prop(dpt_node *node)
 {
     const Dpt__Op *op = node->op;
-    dpt_tensor *operands[DPT_MAX_OPERANDS] = {0};
-    for (size_t i = 0; i < 4; i++)
-        operands[3 + i] = dpt_input(node, i, 1);
-    for (size_t i = 0; i < 3; i++)
-        operands[i] = dpt_output(node, i, 1, i ? NULL : operands[3]);
-    dpt_args args =
-        DPT_FLAT(operands[0], .update = {dpt_plan_int(op, "nesterov", 0) ? DPT_NESTEROV : DPT_SGD, 0,
-                                         dpt_plan_float(op, "momentum", 0), dpt_plan_float(op, "decay", 0.9F),
-                                         dpt_plan_float(op, "epsilon", 1e-5F)});
-    dpt_add_launch(node, (dpt_formula)node->variant, args, operands);
+    dpt_tensor *gradient = dpt_input(node, "gradient", 1), *squares = dpt_input(node, "squares", 1);
+    dpt_tensor *h = dpt_input(node, "h", 1), *rate = dpt_input(node, "rate", 1);
+    dpt_tensor *new_gradient = dpt_output(node, "new_gradient", 1), *new_squares = dpt_output(node, "new_squares", 1);
+    update_settings s = {.momentum = dpt_plan_float(op, "momentum"),
+                         .momentum2 = dpt_plan_float(op, "decay"),
+                         .epsilon = dpt_plan_float(op, "epsilon")};
+    DPT_LAUNCH(node, rms_prop, DPT_WITH(DPT_FLAT(gradient), s), new_gradient, new_squares, dpt_output(node, "new_h", 1),
+               gradient, squares, h, rate);
+}
+
+static dpt_tensor *sum_of_squares(dpt_node *node, const char *name)
+{
+    dpt_tensor *x = dpt_input(node, name, 1), *sum = dpt_scratch(node, DPT_FLOAT, DPT_SCALAR, 1);
+    DPT_LAUNCH(node, sum_powers, DPT_FLAT(x, .scale = 1, .alpha = 2), sum, x);
+    return sum;
 }
 
 static void lars(dpt_node *node)
 {
-    dpt_tensor *operands[DPT_MAX_OPERANDS] = {dpt_output(node, 0, 1, NULL)};
-    for (size_t i = 0; i < 5; i++) {
-        dpt_tensor *input = dpt_input(node, i, 1);
-        operands[1 + i] = i < 2 ? dpt_scratch(node, DPT_FLOAT, DPT_SCALAR, 1) : input;
-        if (i < 2)
-            DPT_LAUNCH(node, sum_powers, DPT_FLAT(input, .scale = 1, .alpha = 2), operands[1 + i], input);
-    }
-    dpt_args args = {.alpha = dpt_plan_float(node->op, "offset", 0.5F),
-                     .beta = dpt_plan_float(node->op, "lr_min", 0.02F)};
-    dpt_add_launch(node, DPT_F_lars, args, operands);
-}
-
-static void loss_scale(dpt_node *node)
-{
-    dpt_tensor *scale = kept(node, 0), *good_steps = kept(node, 1), *squares = dpt_input(node, 2, 1);
-    dpt_tensor *reciprocal = dpt_output(node, 2, 1, NULL), *skip = dpt_output(node, 3, 1, NULL);
-    if (!scale || !good_steps)
-        dpt_node_check(node, dpt_error("an operand is absent; compile the plan again"));
-    DPT_LAUNCH(node, loss_scale, (dpt_args){.alpha = (float)dpt_plan_int(node->op, "interval", 1)}, scale, good_steps,
-               reciprocal, skip, squares);
-}
-
-static void accumulate(dpt_node *node)
-{
-    dpt_tensor *x = dpt_input(node, 0, 1), *total = dpt_output(node, 0, 1, NULL);
-    dpt_keep(total);
-    DPT_LAUNCH(node, accumulate,
-               DPT_FLAT(x, .alpha = dpt_plan_float(node->op, "scale", 1), .beta = dpt_plan_float(node->op, "keep", 1)),
-               total, x);
+    dpt_tensor *w = sum_of_squares(node, "w"), *gradient = sum_of_squares(node, "gradient");
+    dpt_tensor *decay = dpt_input(node, "decay", 1), *trust = dpt_input(node, "trust", 1),
+               *most = dpt_input(node, "most", 1);
+    dpt_args args = {.alpha = dpt_plan_float(node->op, "offset"), .beta = dpt_plan_float(node->op, "lr_min")};
+    DPT_LAUNCH(node, lars, args, dpt_output(node, "factor", 1), w, gradient, decay, trust, most);
 }
 
 const dpt_kernel dpt_update_kernels[] = {
-    {"Update", update},
-    {"Iter", count, 0},
-    {"AtomicIter", count, 1},
-    {"LearningRate", learning_rate},
-    {"StopRequest", stop_request},
-    {"Adam", adaptive, DPT_ADAM},
-    {"Adagrad", adaptive, DPT_ADAGRAD},
-    {"MomentumSGDUpdate", rewriting, DPT_F_momentum_sgd},
-    {"RmsProp", rewriting, DPT_F_rms_prop},
-    {"Lars", lars},
-    {"LossScale", loss_scale},
-    {"Accumulate", accumulate},
-    {NULL},
+    {DPT_OP_UPDATE, update},
+    {DPT_OP_ADAM, adaptive, DPT_ADAM},
+    {DPT_OP_ADAGRAD, adaptive, DPT_ADAGRAD},
+    {DPT_OP_MOMENTUM_SGD_UPDATE, momentum_sgd},
+    {DPT_OP_RMS_PROP, rms_prop},
+    {DPT_OP_LARS, lars},
+    {0},
 };
+#endif

@@ -32,7 +32,7 @@ void dpt_blobs_list(dpt_runner *runner)
         dpt_shape shape = dpt_plan_shape(value->shape);
         if (value->placement == DPT__PLACEMENT__SPLIT) {
             shape = shape.rank ? shape : DPT_SHAPE(1);
-            shape.dims[0] *= plan->devices;
+            shape.dims[value->batch_axis] *= plan->devices;
         }
         if (step->outputs[i]->kind == DPT__OUTPUT__KIND__BLOB && value->state < 0)
             add(runner, DPT_BLOB_OUTPUT, i, step->outputs[i]->name, value->type, shape);

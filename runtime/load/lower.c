@@ -74,7 +74,7 @@ static bool touches_shared(const builder *b, const int32_t *values, size_t count
 static void guard_shared_weights(builder *b)
 {
     const Dpt__Op *op = b->node.op;
-    bool writes = dpt_equal(op->type, "Update") && touches_shared(b, op->outputs, op->n_outputs);
+    bool writes = dpt_plan_op_is(op, DPT_OP_UPDATE) && touches_shared(b, op->outputs, op->n_outputs);
     if (writes == b->is_updating || (!writes && !touches_shared(b, op->inputs, op->n_inputs)))
         return;
     b->is_updating = writes;
@@ -89,12 +89,14 @@ static dpt_status add_op(builder *b)
         add_reduce(b);
         return DPT_OK;
     }
-    const dpt_kernel *kernel = dpt_kernel_find(node->device->shard, node->op->type);
-    if (!kernel)
+    node->signature = dpt_plan_signature(node->op);
+    dpt_kernel kernel = dpt_kernel_find(node->device->shard, node->signature->kind);
+    if (!kernel.prepare)
         return dpt_error("there is no kernel for '%s'; upgrade dpt", node->op->type);
     guard_shared_weights(b);
-    node->variant = kernel->variant;
-    kernel->prepare(node);
+    node->variant = kernel.variant;
+    node->asked = DPT_NEW(node->arena, dpt_tensor *, node->op->n_inputs);
+    kernel.prepare(node);
     dpt_node_finish(node);
     return node->status;
 }
@@ -106,7 +108,6 @@ static void bind_starting_values(builder *b)
     bool *is_written = DPT_NEW(&routine->arena, bool, program->n_values);
     for (size_t at = 0; at < program->n_ops; at++) {
         const Dpt__Op *op = program->ops[at];
-        b->node.trains |= op->role == DPT__ROLE__GRADIENT;
         for (size_t i = 0; i < op->n_inputs; i++)
             if (op->inputs[i] >= 0)
                 b->lowering.last_read[op->inputs[i]] = at;
@@ -177,7 +178,7 @@ dpt_status dpt_routine_create(const dpt_plan *plan, const Dpt__Program *program,
         const Dpt__Op *op = b.node.op = program->ops[at];
         b.node.index = (int)at;
         /* A Broadcast ends the init program, and whoever runs that spreads the state. */
-        if (op->device == device->index || (op->device < 0 && !dpt_equal(op->type, "Broadcast")))
+        if (op->device == device->index || (op->device < 0 && !dpt_plan_op_is(op, DPT_OP_BROADCAST)))
             DPT_TRY(DPT_AT(add_op(&b), "%s", *op->origin ? op->origin : op->layer));
     }
     DPT_TRY(add_outputs(&b));

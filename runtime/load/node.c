@@ -1,5 +1,8 @@
 #include "runtime/load/lowering.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 dpt_image_args dpt_image_of(const dpt_shape *shape, int64_t block)
 {
     dpt_image_args image = {shape->rank > 1 ? shape->dims[1] : 1, dpt_shape_span(shape, 2, shape->rank), block};
@@ -14,14 +17,50 @@ bool dpt_node_check(dpt_node *node, dpt_status status)
     return !node->status;
 }
 
-bool dpt_has_input(const dpt_node *node, size_t index)
+const char *dpt_nth(const dpt_node *node, const char *name, size_t nth)
 {
-    return index < node->op->n_inputs && node->op->inputs[index] >= 0;
+    return dpt_arena_format(node->arena, "%s %zu", name, nth);
 }
 
-bool dpt_has_output(const dpt_node *node, size_t index)
+static size_t index_of(dpt_slots slots, const char *name)
 {
-    return index < node->op->n_outputs && node->op->outputs[index] >= 0;
+    dpt_text stem;
+    int length = (int)strcspn(name, " ");
+    snprintf(stem.text, sizeof stem.text, "%.*s", length, name);
+    return dpt_slot_index(slots, stem.text, strtoul(name + length, NULL, 10));
+}
+
+/* These two give the index of a value in the program, or -1. */
+static int32_t input_of(const dpt_node *node, const char *name)
+{
+    size_t index = index_of(node->signature->inputs, name);
+    return index < node->op->n_inputs ? node->op->inputs[index] : -1;
+}
+
+static int32_t output_of(const dpt_node *node, const char *name)
+{
+    size_t index = index_of(node->signature->outputs, name);
+    return index < node->op->n_outputs ? node->op->outputs[index] : -1;
+}
+
+size_t dpt_input_count(const dpt_node *node, const char *name)
+{
+    return dpt_slot_count(node->signature->inputs, name, node->op->n_inputs);
+}
+
+size_t dpt_output_count(const dpt_node *node, const char *name)
+{
+    return dpt_slot_count(node->signature->outputs, name, node->op->n_outputs);
+}
+
+bool dpt_has_input(const dpt_node *node, const char *name)
+{
+    return input_of(node, name) >= 0;
+}
+
+bool dpt_has_output(const dpt_node *node, const char *name)
+{
+    return output_of(node, name) >= 0;
 }
 
 static const Dpt__Value *value_at(const dpt_node *node, int32_t index)
@@ -35,34 +74,62 @@ static dpt_tensor *malformed(dpt_node *node)
     return dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(1, 1, 1, 1), 1);
 }
 
-dpt_shape dpt_input_shape(dpt_node *node, size_t index)
+static dpt_shape shape_of(dpt_node *node, int32_t value)
 {
-    return dpt_has_input(node, index) ? dpt_plan_shape(value_at(node, node->op->inputs[index])->shape)
-                                      : malformed(node)->shape;
+    return value >= 0 ? dpt_plan_shape(value_at(node, value)->shape) : malformed(node)->shape;
 }
 
-dpt_shape dpt_output_shape(dpt_node *node, size_t index)
+dpt_shape dpt_input_shape(dpt_node *node, const char *name)
 {
-    return dpt_has_output(node, index) ? dpt_plan_shape(value_at(node, node->op->outputs[index])->shape)
-                                       : malformed(node)->shape;
+    return shape_of(node, input_of(node, name));
 }
 
-static dpt_tensor *written_input(const dpt_node *node, size_t index)
+dpt_shape dpt_output_shape(dpt_node *node, const char *name)
 {
-    return dpt_has_input(node, index) ? node->lowering->tensors[node->op->inputs[index]] : NULL;
+    return shape_of(node, output_of(node, name));
 }
 
-int64_t dpt_input_block(const dpt_node *node, size_t index)
+static dpt_tensor *written_to(const dpt_node *node, int32_t value)
 {
-    const dpt_tensor *tensor = written_input(node, index);
+    return value >= 0 ? node->lowering->tensors[value] : NULL;
+}
+
+int64_t dpt_input_block(const dpt_node *node, const char *name)
+{
+    const dpt_tensor *tensor = written_to(node, input_of(node, name));
     return tensor ? tensor->block : 1;
 }
 
-int64_t dpt_output_origin(dpt_node *node, size_t index)
+int64_t dpt_any_block(const dpt_node *node)
 {
-    dpt_shape shape = dpt_output_shape(node, index);
-    bool is_split = !node->status && value_at(node, node->op->outputs[index])->placement == DPT__PLACEMENT__SPLIT;
-    return is_split ? node->device->replica * dpt_shape_count(&shape) : 0;
+    for (size_t i = 0; i < node->op->n_inputs; i++) {
+        const dpt_tensor *tensor = written_to(node, node->op->inputs[i]);
+        if (tensor && tensor->block != 1)
+            return tensor->block;
+    }
+    return 1;
+}
+
+/* Only the step divides its batch. In any other program a device has a batch of its own. */
+static dpt_share share_of(dpt_node *node, int32_t value)
+{
+    dpt_shape shape = shape_of(node, value);
+    if (value < 0 || value_at(node, value)->placement != DPT__PLACEMENT__SPLIT)
+        return (dpt_share){1, dpt_shape_count(&shape)};
+    const Dpt__Plan *plan = node->plan->message;
+    int64_t slabs = node->lowering->routine->program == plan->step ? dpt_plan_slabs(value_at(node, value)) : 1;
+    int64_t width = dpt_shape_count(&shape) / slabs;
+    return (dpt_share){slabs, width, node->device->replica * width, dpt_plan_replicas(plan) * width};
+}
+
+dpt_share dpt_input_share(dpt_node *node, const char *name)
+{
+    return share_of(node, input_of(node, name));
+}
+
+dpt_share dpt_output_share(dpt_node *node, const char *name)
+{
+    return share_of(node, output_of(node, name));
 }
 
 static dpt_tensor *touch(const dpt_node *node, dpt_tensor *tensor)
@@ -111,14 +178,6 @@ dpt_tensor *dpt_part(dpt_node *node, const dpt_tensor *tensor, int64_t first, in
     return part;
 }
 
-void dpt_keep(dpt_tensor *tensor)
-{
-    if (!tensor->buffer->is_pinned) {
-        tensor->buffer->first = 0;
-        tensor->buffer->last = tensor->buffer->wanted_until = SIZE_MAX;
-    }
-}
-
 static dpt_tensor *hold(const dpt_node *node, dpt_tensor *tensor, int32_t value)
 {
     size_t last_read = node->lowering->last_read[value];
@@ -147,29 +206,43 @@ dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block)
     return copy;
 }
 
-dpt_tensor *dpt_input(dpt_node *node, size_t index, int64_t block)
+dpt_tensor *dpt_input(dpt_node *node, const char *name, int64_t block)
 {
-    return dpt_has_input(node, index) ? dpt_node_value(node, node->op->inputs[index], block) : malformed(node);
+    int32_t value = input_of(node, name);
+    if (value < 0)
+        return malformed(node);
+    return node->asked[index_of(node->signature->inputs, name)] = dpt_node_value(node, value, block);
 }
 
-dpt_tensor *dpt_optional_input(dpt_node *node, size_t index, int64_t block)
+dpt_tensor *dpt_optional_input(dpt_node *node, const char *name, int64_t block)
 {
-    return dpt_has_input(node, index) ? dpt_input(node, index, block) : NULL;
+    return dpt_has_input(node, name) ? dpt_input(node, name, block) : NULL;
 }
 
-dpt_tensor *dpt_narrow_input(dpt_node *node, size_t index, int64_t block)
+dpt_tensor *dpt_narrow_input(dpt_node *node, const char *name, int64_t block)
 {
-    const dpt_tensor *written = written_input(node, index);
+    const dpt_tensor *written = written_to(node, input_of(node, name));
     if (!written || !written->narrow || written->block != dpt_image_of(&written->shape, block).block)
-        return dpt_input(node, index, block);
+        return dpt_input(node, name, block);
     written->narrow->is_read = true;
     return touch(node, written->narrow);
 }
 
-dpt_tensor *dpt_input_companion(dpt_node *node, size_t index)
+dpt_tensor *dpt_input_companion(dpt_node *node, const char *name)
 {
-    const dpt_tensor *tensor = written_input(node, index);
+    const dpt_tensor *tensor = written_to(node, input_of(node, name));
     return tensor && tensor->companion ? touch(node, tensor->companion) : NULL;
+}
+
+/* NAME may be NULL. */
+static dpt_tensor *asked_for(const dpt_node *node, const char *name)
+{
+    return name && dpt_has_input(node, name) ? node->asked[index_of(node->signature->inputs, name)] : NULL;
+}
+
+static const dpt_slot *output_slot(const dpt_node *node, const char *name)
+{
+    return dpt_slot_at(node->signature->outputs, index_of(node->signature->outputs, name));
 }
 
 static bool may_overwrite(const dpt_node *node, const dpt_tensor *over, size_t size_bytes)
@@ -179,52 +252,71 @@ static bool may_overwrite(const dpt_node *node, const dpt_tensor *over, size_t s
         return false;
     size_t users = 0;
     for (size_t i = 0; i < node->op->n_inputs; i++)
-        for (const dpt_tensor *input = written_input(node, i); input; input = input->other_layout)
+        for (const dpt_tensor *input = written_to(node, node->op->inputs[i]); input; input = input->other_layout)
             users += input->buffer == over->buffer;
     for (size_t i = 0; i < node->op->n_outputs; i++) {
-        const dpt_tensor *output = dpt_has_output(node, i) ? node->lowering->tensors[node->op->outputs[i]] : NULL;
+        const dpt_tensor *output = written_to(node, node->op->outputs[i]);
         users += output && output->buffer == over->buffer ? 2 : 0;
     }
     return users <= 1;
 }
 
-dpt_tensor *dpt_output(dpt_node *node, size_t index, int64_t block, const dpt_tensor *over)
+static dpt_tensor *place_output(dpt_node *node, const char *name, int64_t block, size_t candidates)
 {
-    if (!dpt_has_output(node, index))
+    int32_t value = output_of(node, name);
+    if (value < 0)
         return malformed(node);
-    int32_t value = node->op->outputs[index];
+    const dpt_slot *slot = output_slot(node, name);
     dpt_type type = (dpt_type)value_at(node, value)->type;
-    dpt_shape shape = dpt_output_shape(node, index);
-    dpt_tensor *tensor = node->lowering->bindings->values[value];
-    if (!tensor || dpt_image_of(&shape, block).block != 1)
-        tensor = may_overwrite(node, over, dpt_size_bytes(type, &shape))
-                     ? tensor_in(node, over->buffer, type, shape, block)
-                     : dpt_scratch(node, type, shape, block);
+    dpt_shape shape = shape_of(node, value);
+    dpt_tensor *tensor = dpt_image_of(&shape, block).block == 1 ? node->lowering->bindings->values[value] : NULL;
+    for (size_t i = 0; !tensor && i < candidates; i++) {
+        const dpt_tensor *over = asked_for(node, slot->overwrites[i]);
+        if (may_overwrite(node, over, dpt_size_bytes(type, &shape)))
+            tensor = tensor_in(node, over->buffer, type, shape, block);
+    }
+    tensor = tensor ? tensor : dpt_scratch(node, type, shape, block);
+    if (slot->flags & DPT_LASTS && !tensor->buffer->is_pinned) {
+        tensor->buffer->first = 0;
+        tensor->buffer->last = tensor->buffer->wanted_until = SIZE_MAX;
+    }
     return node->lowering->tensors[value] = hold(node, tensor, value);
 }
 
-dpt_tensor *dpt_optional_output(dpt_node *node, size_t index, int64_t block, const dpt_tensor *over)
+dpt_tensor *dpt_output(dpt_node *node, const char *name, int64_t block)
 {
-    return dpt_has_output(node, index) ? dpt_output(node, index, block, over) : NULL;
+    return place_output(node, name, block, DPT_MAX_OVERWRITES);
 }
 
-void dpt_offer_narrow(dpt_node *node, size_t index)
+dpt_tensor *dpt_optional_output(dpt_node *node, const char *name, int64_t block)
 {
-    if (node->status || !dpt_has_output(node, index) || node->lowering->bindings->values[node->op->outputs[index]])
+    return dpt_has_output(node, name) ? dpt_output(node, name, block) : NULL;
+}
+
+dpt_tensor *dpt_output_apart(dpt_node *node, const char *name, int64_t block)
+{
+    return place_output(node, name, block, 0);
+}
+
+void dpt_offer_narrow(dpt_node *node, const char *name)
+{
+    int32_t value = output_of(node, name);
+    if (node->status || value < 0 || node->lowering->bindings->values[value])
         return;
-    dpt_tensor *output = node->lowering->tensors[node->op->outputs[index]];
+    dpt_tensor *output = node->lowering->tensors[value];
     output->narrow = dpt_narrow_scratch(node, output);
 }
 
 /* A view of state would change with it, and a view of a bucket when that is summed. */
-void dpt_output_view(dpt_node *node, size_t index, dpt_tensor *source, int64_t block)
+void dpt_output_view(dpt_node *node, const char *name, int64_t block)
 {
-    dpt_tensor *view = dpt_view(node, source, dpt_output_shape(node, index), block);
+    const dpt_tensor *source = asked_for(node, output_slot(node, name)->view_of);
+    dpt_tensor *view = dpt_view(node, source ? source : malformed(node), dpt_output_shape(node, name), block);
     if (node->status)
         return;
-    int32_t value = node->op->outputs[index];
-    if (source->buffer->is_pinned || node->lowering->bindings->values[value])
-        dpt_add_copy(node, dpt_output(node, index, block, NULL), view);
+    int32_t value = output_of(node, name);
+    if (view->buffer->is_pinned || node->lowering->bindings->values[value])
+        dpt_add_copy(node, dpt_output(node, name, block), view);
     else
         node->lowering->tensors[value] = hold(node, view, value);
 }
@@ -274,6 +366,13 @@ void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tens
     dpt_add_task(node, (dpt_task){run_launch, .state = l});
 }
 
+void dpt_add_row_copy(dpt_node *node, dpt_tensor *to, int64_t to_stride, dpt_tensor *from, int64_t from_stride,
+                      int64_t rows, int64_t columns)
+{
+    dpt_args args = {rows, .columns = columns, .copy = {to_stride, from_stride, to->type, from->type}};
+    DPT_LAUNCH_ID(node, to->type == DPT_FLOAT && from->type == DPT_FLOAT ? DPT_F_copy : DPT_F_cast, args, to, from);
+}
+
 void dpt_add_copy(dpt_node *node, dpt_tensor *to, dpt_tensor *from)
 {
     dpt_image_args image = dpt_image_of(&to->shape, to->block);
@@ -282,8 +381,6 @@ void dpt_add_copy(dpt_node *node, dpt_tensor *to, dpt_tensor *from)
         DPT_LAUNCH(node, reorder,
                    ((dpt_args){count / image.pixels, .columns = image.pixels, .reorder = {image, from->block}}), to,
                    from);
-    else if (to->type != DPT_FLOAT || from->type != DPT_FLOAT)
-        DPT_LAUNCH(node, cast, ((dpt_args){.columns = count, .cast = {to->type, from->type}}), to, from);
     else if (to->buffer != from->buffer || to->offset_bytes != from->offset_bytes)
-        DPT_LAUNCH(node, copy, ((dpt_args){.columns = count}), to, from);
+        dpt_add_row_copy(node, to, count, from, count, 1, count);
 }

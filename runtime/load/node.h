@@ -45,9 +45,10 @@ struct dpt_task {
 
 struct dpt_node {
     const Dpt__Op *op;
+    const dpt_signature *signature;
     int index; /* of the op in its program */
     int variant;
-    bool trains; /* the program has gradient ops */
+    dpt_tensor **asked; /* by input index: what the kernel was last given */
     const dpt_plan *plan;
     dpt_device *device;
     dpt_arena *arena; /* lasts as long as the tasks */
@@ -68,32 +69,45 @@ static inline int64_t dpt_count(const dpt_tensor *tensor)
 /* The layout of a tensor with no choice of one is plain, whatever block is asked for. */
 dpt_image_args dpt_image_of(const dpt_shape *shape, int64_t block);
 
-bool dpt_has_input(const dpt_node *node, size_t index);
-bool dpt_has_output(const dpt_node *node, size_t index);
-dpt_shape dpt_input_shape(dpt_node *node, size_t index);
-dpt_shape dpt_output_shape(dpt_node *node, size_t index);
+/* Operands go by the names of the op's signature. For one that repeats, this gives the name of its NTH. */
+const char *dpt_nth(const dpt_node *node, const char *name, size_t nth);
+size_t dpt_input_count(const dpt_node *node, const char *name);
+size_t dpt_output_count(const dpt_node *node, const char *name);
+bool dpt_has_input(const dpt_node *node, const char *name);
+bool dpt_has_output(const dpt_node *node, const char *name);
+dpt_shape dpt_input_shape(dpt_node *node, const char *name);
+dpt_shape dpt_output_shape(dpt_node *node, const char *name);
 /* The layout that its writer gave it. */
-int64_t dpt_input_block(const dpt_node *node, size_t index);
-/* The index of the first element of this device's part of output INDEX, within the whole batch's. */
-int64_t dpt_output_origin(dpt_node *node, size_t index);
+int64_t dpt_input_block(const dpt_node *node, const char *name);
+/* The first layout among the inputs that is not plain, or 1. */
+int64_t dpt_any_block(const dpt_node *node);
+
+/* Where a device's part of a value lies in the whole batch's: `slabs` runs of `width` elements, the first of them at
+ * `first`, and each `stride` further. */
+typedef struct dpt_share {
+    int64_t slabs, width, first, stride;
+} dpt_share;
+dpt_share dpt_input_share(dpt_node *node, const char *name);
+dpt_share dpt_output_share(dpt_node *node, const char *name);
 
 /* In the layout BLOCK, reordered if need be. The optional forms give NULL for an absent operand. */
-dpt_tensor *dpt_input(dpt_node *node, size_t index, int64_t block);
-dpt_tensor *dpt_optional_input(dpt_node *node, size_t index, int64_t block);
+dpt_tensor *dpt_input(dpt_node *node, const char *name, int64_t block);
+dpt_tensor *dpt_optional_input(dpt_node *node, const char *name, int64_t block);
 /* The same, or the copy in bf16 if its writer offers one in that layout. */
-dpt_tensor *dpt_narrow_input(dpt_node *node, size_t index, int64_t block);
-/* What the writer of input INDEX left as its companion, or NULL. */
-dpt_tensor *dpt_input_companion(dpt_node *node, size_t index);
-/* It takes the memory of OVER, an input or NULL, if nothing else needs that: the kernel must then work in place. An
- * output that is state is in the memory of any input that is the same state. */
-dpt_tensor *dpt_output(dpt_node *node, size_t index, int64_t block, const dpt_tensor *over);
-dpt_tensor *dpt_optional_output(dpt_node *node, size_t index, int64_t block, const dpt_tensor *over);
-/* Output INDEX is the bytes of SOURCE, read in the layout BLOCK. It is copied only if it must be. */
-void dpt_output_view(dpt_node *node, size_t index, dpt_tensor *source, int64_t block);
-/* Gives output INDEX, if it can have one, a `narrow` copy. The task must then write whichever of the two `is_read`. */
-void dpt_offer_narrow(dpt_node *node, size_t index);
-/* Keeps TENSOR's memory to itself from one run to the next. */
-void dpt_keep(dpt_tensor *tensor);
+dpt_tensor *dpt_narrow_input(dpt_node *node, const char *name, int64_t block);
+/* What the input's writer left as its companion, or NULL. */
+dpt_tensor *dpt_input_companion(dpt_node *node, const char *name);
+/* If nothing else needs it, it takes the memory of an input that its signature `overwrites` and that the kernel has
+ * asked for: the kernel must be able to work in place. An output that is state is in the memory of that state. */
+dpt_tensor *dpt_output(dpt_node *node, const char *name, int64_t block);
+dpt_tensor *dpt_optional_output(dpt_node *node, const char *name, int64_t block);
+/* The same, but it overwrites nothing. */
+dpt_tensor *dpt_output_apart(dpt_node *node, const char *name, int64_t block);
+/* The output is the bytes of the input that it is a `view_of`, as the kernel asked for that, read in the layout BLOCK.
+ * It is copied only if it must be. */
+void dpt_output_view(dpt_node *node, const char *name, int64_t block);
+/* Gives the output, if it can have one, a `narrow` copy. The task must then write whichever of the two `is_read`. */
+void dpt_offer_narrow(dpt_node *node, const char *name);
 
 /* Memory for this node alone, unless it becomes a companion. */
 dpt_tensor *dpt_scratch(dpt_node *node, dpt_type type, dpt_shape shape, int64_t block);
@@ -107,9 +121,12 @@ dpt_tensor *dpt_part(dpt_node *node, const dpt_tensor *tensor, int64_t first, in
 bool dpt_node_check(dpt_node *node, dpt_status status);
 void dpt_add_task(dpt_node *node, dpt_task task);
 void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tensor *const operands[DPT_MAX_OPERANDS]);
-/* DPT_LAUNCH(node, relu, ((dpt_args){.columns = n}), y, x) */
+/* DPT_LAUNCH(node, copy, ((dpt_args){.columns = n}), y, x), with the operands in the order of the formula's. */
 #define DPT_LAUNCH(node, formula, args, ...) DPT_LAUNCH_ID(node, DPT_F_##formula, args, __VA_ARGS__)
 #define DPT_LAUNCH_ID(node, id, args, ...) dpt_add_launch(node, id, args, (dpt_tensor *[DPT_MAX_OPERANDS]){__VA_ARGS__})
+/* Copies ROWS runs of COLUMNS elements, which lie a stride apart in each tensor, and converts their type. */
+void dpt_add_row_copy(dpt_node *node, dpt_tensor *to, int64_t to_stride, dpt_tensor *from, int64_t from_stride,
+                      int64_t rows, int64_t columns);
 /* Gives TO the value of FROM, whatever their layouts. Does nothing if they are the same memory. */
 void dpt_add_copy(dpt_node *node, dpt_tensor *to, dpt_tensor *from);
 

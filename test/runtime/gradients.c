@@ -1,9 +1,10 @@
 // RUN: %build/test/runtime/gradients
-/* Every gradient rule against finite differences. The objective is a random linear function of an op's outputs. */
+/* Every gradient rule against finite differences. The objective is a random linear function of an op's outputs.
+ * A rule that has no case here, as Tanh's has none, is checked on operands that are drawn from its signature. */
 #include "passes/passes.h"
-#include "test/support/rig.h"
+#include "test/support/cases.h"
 
-enum { MOST_OPERANDS = 8 };
+enum { MOST_OPERANDS = 10, DRAWN_CASES = 4 };
 
 static const double nudge = 1.0 / 128;
 static bool has_case[DPT_OP_COUNT];
@@ -52,8 +53,9 @@ static void check_rule(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, unsign
     const char *names[MOST_OPERANDS];
     size_t output_count = 0, term_count = 0;
     DPT_FOR (input, inputs) {
-        values[input_at] = rig_state(&r, input);
-        values[input_at]->state->kind = trained >> input_at & 1 ? DPT_PARAMETER : DPT_CONSTANT;
+        values[input_at] = input ? rig_state(&r, input) : NULL;
+        if (input)
+            values[input_at]->state->kind = trained >> input_at & 1 ? DPT_PARAMETER : DPT_CONSTANT;
     }
     while (read >> output_count)
         names[output_count++] = "y";
@@ -71,6 +73,8 @@ static void check_rule(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, unsign
     size_t loss_index = rig_output(&r, loss), gradient_indices[MOST_OPERANDS] = {0};
     CHECK_OK(dpt_pass_differentiate(r.model));
     for (size_t i = 0; i < inputs.count; i++) {
+        if (!values[i])
+            continue;
         CHECK((values[i]->state->gradient != NULL) == (trained >> i & 1));
         if (values[i]->state->gradient)
             gradient_indices[i] = rig_output(&r, values[i]->state->gradient);
@@ -128,8 +132,8 @@ static void check_layers(void)
 
 static void check_activations(void)
 {
-    static const dpt_op_kind kinds[] = {DPT_OP_RELU, DPT_OP_LEAKY_RELU, DPT_OP_ELU,      DPT_OP_SIGMOID,
-                                        DPT_OP_TANH, DPT_OP_SOFTMAX,    DPT_OP_NEGATIVE, DPT_OP_SQR};
+    static const dpt_op_kind kinds[] = {DPT_OP_RELU,    DPT_OP_LEAKY_RELU, DPT_OP_ELU, DPT_OP_SIGMOID,
+                                        DPT_OP_SOFTMAX, DPT_OP_NEGATIVE,   DPT_OP_SQR};
     for (size_t i = 0; i < DPT_COUNT(kinds); i++)
         check_all(kinds[i], TENSORS(spaced(ROWS, 0)), DPT_ATTRS(DPT_NUMBER("alpha", 0.3)));
     check_all(DPT_OP_SOFTMAX, TENSORS(noise(IMAGE)), DPT_ATTRS(DPT_INT("spatial", 1)));
@@ -198,6 +202,20 @@ static void check_losses(void)
     }
 }
 
+/* For a rule with no case above. */
+static void check_drawn(dpt_op_kind kind)
+{
+    for (int i = 0; i < DRAWN_CASES; i++) {
+        op_case c = draw_case(kind);
+        unsigned trained = 0;
+        DPT_FOR (input, c.inputs)
+            trained |= (unsigned)(input && input->type == DPT_FLOAT &&
+                                  !dpt_slot_has(dpt_signatures[kind].inputs, input_at, DPT_SHAPE_ONLY))
+                       << input_at;
+        check_rule(kind, c.inputs, c.attrs, trained, 1);
+    }
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
@@ -206,8 +224,8 @@ int main(int argc, char **argv)
     check_arithmetic();
     check_shapes();
     check_losses();
-    for (size_t kind = 0; kind < DPT_OP_COUNT; kind++)
-        if ((dpt_ops[kind].gradient.op || dpt_ops[kind].gradient.rule) && !has_case[kind])
-            check_failed(__FILE__, __LINE__, "the gradient rule of %s has no case", dpt_ops[kind].name);
+    for (dpt_op_kind kind = 0; kind < DPT_OP_COUNT; kind++)
+        if (has_gradient_rule(kind) && !has_case[kind])
+            check_drawn(kind);
     return rig_end();
 }

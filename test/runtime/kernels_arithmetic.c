@@ -51,25 +51,6 @@ static void test_unary(void)
     TEST_UNARY(DPT_OP_POW, between(DPT_SHAPE(7), 1, 9), DPT_ATTRS(DPT_NUMBER("exponent", -1.5)), pow(x, -1.5));
 }
 
-/* The classes lie along the axes from AXIS to before END. A CENTRE far from 0 would overflow a plain exp. */
-static void test_softmax(dpt_shape shape, int axis, int end, double centre)
-{
-    tensor *x = between(shape, centre - 3, centre + 3), *y = zeros(shape), *dy = noise(shape), *dx = zeros(shape);
-    int64_t classes = dpt_shape_span(&shape, axis, end), inner = dpt_shape_span(&shape, end, shape.rank);
-    for (int pass = 0; pass < 2; pass++) {
-        EACH (i, x) {
-            int64_t first = i - i / inner % classes * inner;
-            double total = 0;
-            for (int64_t k = first; k < first + classes * inner; k += inner)
-                total += pass ? dy->at[k] * y->at[k] * ((k == i) - y->at[i]) : exp(x->at[k] - x->at[i]);
-            (pass ? dx : y)->at[i] = pass ? total : 1 / total;
-        }
-    }
-    dpt_attrs attrs = DPT_ATTRS(DPT_INT("axis", axis), DPT_INT("spatial", end < shape.rank));
-    expect_op(DPT_OP_SOFTMAX, TENSORS(x), attrs, TENSORS(y));
-    expect_op(DPT_OP_SOFTMAX_GRADIENT, TENSORS(y, dy), attrs, TENSORS(dx));
-}
-
 static void test_prelu(dpt_shape shape, int64_t slope_count)
 {
     tensor *x = noise(shape), *slopes = noise(DPT_SHAPE(slope_count)), *dy = noise(shape);
@@ -193,7 +174,8 @@ static void test_reduction(dpt_op_kind kind, int p, bool average)
     dpt_attrs attrs = DPT_ATTRS(DPT_INT("p", p), DPT_INT("replicas", 3), DPT_INT("average", average));
     attrs.count -= kind == DPT_OP_AVERAGED_LOSS;
     expect_op(kind, TENSORS(x), attrs, TENSORS(y));
-    expect_op(dpt_ops[kind].gradient.op, TENSORS(x, dy), attrs, TENSORS(dx));
+    expect_op(kind == DPT_OP_SUM_SQR_ELEMENTS ? DPT_OP_LP_NORM_GRADIENT : dpt_gradient_op_of(kind), TENSORS(x, dy),
+              attrs, TENSORS(dx));
 }
 
 int main(int argc, char **argv)
@@ -201,10 +183,6 @@ int main(int argc, char **argv)
     rig_begin(argc, argv);
     test_activations();
     test_unary();
-    test_softmax(DPT_SHAPE(5, 300), 1, 2, 200);
-    test_softmax(DPT_SHAPE(2, 16, 3, 5), 1, 2, -200);
-    test_softmax(DPT_SHAPE(2, 16, 3, 5), 2, 4, 0);
-    test_softmax(DPT_SHAPE(33000, 2), 1, 2, 0);
     test_prelu(LARGE, 32);
     test_prelu(DPT_SHAPE(2, 32, 3, 5), 1);
     test_prelu(DPT_SHAPE(7, 5), 5);

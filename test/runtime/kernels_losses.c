@@ -157,6 +157,25 @@ static void test_accuracy(dpt_shape shape, int64_t top_k, bool ties_high, bool i
         expect_op(DPT_OP_LABEL_MASK, TENSORS(label), DPT_ATTRS(DPT_INT("ignore_label", IGNORED)), TENSORS(mask));
 }
 
+/* The classes lie along the axes from AXIS to before END. A CENTRE far from 0 would overflow a plain exp. */
+static void test_softmax(dpt_shape shape, int axis, int end, double centre)
+{
+    tensor *x = between(shape, centre - 3, centre + 3), *y = zeros(shape), *dy = noise(shape), *dx = zeros(shape);
+    int64_t classes = dpt_shape_span(&shape, axis, end), inner = dpt_shape_span(&shape, end, shape.rank);
+    for (int pass = 0; pass < 2; pass++) {
+        EACH (i, x) {
+            int64_t first = i - i / inner % classes * inner;
+            double total = 0;
+            for (int64_t k = first; k < first + classes * inner; k += inner)
+                total += pass ? dy->at[k] * y->at[k] * ((k == i) - y->at[i]) : exp(x->at[k] - x->at[i]);
+            (pass ? dx : y)->at[i] = pass ? total : 1 / total;
+        }
+    }
+    dpt_attrs attrs = DPT_ATTRS(DPT_INT("axis", axis), DPT_INT("spatial", end < shape.rank));
+    expect_op(DPT_OP_SOFTMAX, TENSORS(x), attrs, TENSORS(y));
+    expect_op(DPT_OP_SOFTMAX_GRADIENT, TENSORS(y, dy), attrs, TENSORS(dx));
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
@@ -180,6 +199,10 @@ int main(int argc, char **argv)
     test_accuracy(DPT_SHAPE(50, 5), 1, false, false);
     test_accuracy(DPT_SHAPE(50, 5), 2, true, true);
     test_accuracy(image, 5, true, false);
-    rig_check_rows(DPT_OP_SOFTMAX_WITH_LOSS, DPT_OP_CREATE_MUTEX);
+    test_softmax(DPT_SHAPE(5, 300), 1, 2, 200);
+    test_softmax(DPT_SHAPE(2, 16, 3, 5), 1, 2, -200);
+    test_softmax(DPT_SHAPE(2, 16, 3, 5), 2, 4, 0);
+    test_softmax(DPT_SHAPE(33000, 2), 1, 2, 0);
+    rig_check_rows(DPT_OP_SOFTMAX, DPT_OP_CREATE_MUTEX);
     return rig_end();
 }

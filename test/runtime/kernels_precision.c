@@ -2,7 +2,7 @@
 // RUN: env OMP_WAIT_POLICY=passive ONEDNN_MAX_CPU_ISA=AVX512_CORE %build/test/runtime/kernels_precision
 // RUN: env OMP_WAIT_POLICY=passive ONEDNN_MAX_CPU_ISA=AVX2 %build/test/runtime/kernels_precision
 /* The 16-bit types, and products in them. A CPU has only bf16. */
-#include "runtime/kernels/formulas_precision.h"
+#include "runtime/kernels/elements.h"
 #include "test/support/naive.h"
 #include "test/support/rig.h"
 

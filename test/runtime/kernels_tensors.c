@@ -71,6 +71,27 @@ static void test_take_rows(void)
     rig_close(&r);
 }
 
+/* The batch of three lies inside the second axis, in two runs. */
+static void test_pad_rows(dpt_type type)
+{
+    tensor *x = typed(type, labels(DPT_SHAPE(2, 6, 5), 200)), *first_device = copy_of(x);
+    EACH (i, x)
+        first_device->at[i] *= i / 5 % 3 == 0;
+    rig r;
+    rig_open(&r);
+    r.model->options.devices = 3;
+    dpt_value *rows = dpt_build(&r.builder, DPT_OP_TAKE_ROWS, DPT_IN(rig_state(&r, x)), "rows", DPT_NO_ATTRS);
+    rig_output(&r, dpt_op_result(rig_op(&r, DPT_OP_PAD_ROWS, DPT_IN(rows), DPT_OUT("padded"), DPT_NO_ATTRS)));
+    rig_output(&r, rows);
+    rows->placement = DPT_SPLIT;
+    rows->split = (dpt_split){1, 2};
+    rows->shape.dims[1] = 2;
+    rig_run(&r, false);
+    rig_compare("PadRows", rig_fetch(&r, 0), typed(type == DPT_FLOAT ? DPT_FLOAT : DPT_DOUBLE, first_device));
+    rig_compare("rows inside an axis", rig_fetch(&r, 1), x);
+    rig_close(&r);
+}
+
 static void test_constants(void)
 {
     tensor *halves = between(DPT_SHAPE(3, 5), 0.5, 0.5), *sevens = between(halves->shape, 7, 7);
@@ -138,10 +159,12 @@ int main(int argc, char **argv)
     test_views();
     test_casts();
     test_take_rows();
+    for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+        test_pad_rows(type);
     test_constants();
     test_given();
     test_random_fills();
-    rig_check_rows(DPT_OP_CONCAT, DPT_OP_SOFTMAX_WITH_LOSS);
+    rig_check_rows(DPT_OP_CONCAT, DPT_OP_SOFTMAX);
     rig_check_rows(DPT_OP_CONSTANT_FILL, DPT_OP_COUNT);
     return rig_end();
 }

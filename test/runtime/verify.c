@@ -35,7 +35,7 @@ static dpt_op *first(const dpt_graph *graph, dpt_op_kind kind)
     DPT_FOR (op, graph->ops)
         if (dpt_op_is(op, kind))
             return op;
-    check_failed(__FILE__, __LINE__, "there is no %s", dpt_ops[kind].name);
+    check_failed(__FILE__, __LINE__, "there is no %s", dpt_signatures[kind].name);
 }
 
 static dpt_op *append(dpt_graph *graph, dpt_op_kind kind, dpt_value *input, dpt_placement placement)
@@ -69,7 +69,7 @@ static void break_dataflow(void)
     EXPECT("'nothing' is read before it is written");
 
     first(compile_until("import"), DPT_OP_FC)->inputs[1] = NULL;
-    EXPECT("input 1 is absent");
+    EXPECT("input 'w' is absent");
 
     step = compile_until("import");
     dpt_graph_append(step, first(step, DPT_OP_FC));
@@ -150,7 +150,12 @@ static void break_placement(void)
 
     dpt_value *scores = first(compile_until("insert-allreduce"), DPT_OP_FC)->outputs[0];
     scores->state = dpt_model_state(model, "scores", DPT_FLOAT, scores->shape);
-    EXPECT("the state 'scores' would differ between devices");
+    EXPECT("it keeps a value with a row for each sample");
+    dpt_value *sum = dpt_op_result(first(compile_until("insert-allreduce"), DPT_OP_FC_GRADIENT));
+    sum->state = dpt_model_state(model, "sum", DPT_FLOAT, sum->shape);
+    EXPECT("the state 'fc_w_grad' would differ between devices");
+    dpt_op_result(first(compile_until("insert-allreduce"), DPT_OP_FC))->split.axis = 1;
+    EXPECT("'scores' does not have the placement that its op gives it");
 
     dpt_attr_remove(&first(compile_until("split-batch"), DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT)->attrs, "replicas");
     EXPECT("does not divide by the global count");

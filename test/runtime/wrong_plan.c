@@ -59,7 +59,7 @@ int main(int argc, char **argv)
         changed++;
     }
     CHECK(changed);
-    CHECK_OK(dpt_container_write(argv[2], &dpt_plan_format, plan.message, plan.tensors, plan.tensor_count));
+    CHECK_OK(dpt_plan_write(argv[2], plan.message, plan.tensors, plan.tensor_count));
     dpt_plan_close(&plan);
     return 0;
 }

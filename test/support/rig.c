@@ -104,14 +104,18 @@ void rig_begin(int argc, char **argv)
     backend_name = argc == 2 ? argv[1] : backend_name;
 }
 
+bool rig_is_lowered(dpt_op_kind kind)
+{
+    return kind == DPT_OP_SPATIAL_BN || kind == DPT_OP_SPATIAL_BN_GRADIENT;
+}
+
 void rig_check_rows(dpt_op_kind first, dpt_op_kind end)
 {
     for (dpt_op_kind kind = first; kind < end; kind++) {
-        const dpt_op_info *row = &dpt_ops[kind];
-        bool is_lowered = kind == DPT_OP_SPATIAL_BN || kind == DPT_OP_SPATIAL_BN_GRADIENT;
-        if (is_lowered || row->flags & DPT_IS_COLLECTIVE)
+        const dpt_signature *row = &dpt_signatures[kind];
+        if (rig_is_lowered(kind) || row->flags & DPT_IS_COLLECTIVE)
             continue;
-        if (!dpt_kernel_find(NULL, row->name) || !was_run[kind])
+        if (!dpt_kernel_find(NULL, kind).prepare || !was_run[kind])
             check_failed(__FILE__, __LINE__, "%s has no kernel, or no test of it", row->name);
     }
 }
@@ -179,7 +183,7 @@ tensor *rig_fetch(rig *r, size_t index)
 {
     const dpt_value *value = r->model->step->outputs.items[index]->value;
     dpt_shape shape = value->shape;
-    shape.dims[0] *= value->placement == DPT_SPLIT ? r->model->options.devices : 1;
+    shape.dims[value->split.axis] *= value->placement == DPT_SPLIT ? r->model->options.devices : 1;
     tensor *t = typed(value->type, zeros_in(&r->model->arena, shape));
     void *bytes = dpt_arena_alloc(&r->model->arena, (size_t)t->count, dpt_type_size(t->type));
     CHECK_OK(dpt_session_fetch(r->session, index, bytes));
@@ -241,15 +245,15 @@ static dpt_value *laid_out(rig *r, const tensor *t, layout wanted)
     return dpt_build(b, DPT_OP_CONV, DPT_IN(value, rig_state(r, identity)), "x", DPT_NO_ATTRS);
 }
 
-static const char *describe(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, setting s)
+const char *rig_describe(dpt_op_kind kind, tensors inputs, dpt_attrs attrs)
 {
-    const char *text = dpt_ops[kind].name;
+    const char *text = dpt_signatures[kind].name;
     DPT_FOR (input, inputs)
         text = dpt_arena_format(&arena, "%s %s", text, input ? dpt_shape_text(&input->shape).text : "-");
     DPT_FOR (attr, attrs)
-        text = dpt_arena_format(&arena, "%s %s", text, attr.name);
-    return dpt_arena_format(&arena, "%s, in layout %d on %" PRId64 " threads%s", text, s.layout, s.threads,
-                            s.portable_only ? ", portable" : "");
+        text = attr.kind == DPT_ATTR_INT ? dpt_arena_format(&arena, "%s %s=%" PRId64, text, attr.name, attr.integer)
+                                         : dpt_arena_format(&arena, "%s %s", text, attr.name);
+    return text;
 }
 
 /* An expected tensor of no elements is not known yet, and becomes what is found. */
@@ -274,7 +278,9 @@ static void run_once(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, tensors 
             DPT_PUSH(&arena, checked, i < expected.count ? expected.items[i] : inputs.items[i - expected.count]);
         }
     }
-    const char *what = describe(kind, inputs, attrs, s);
+    const char *what =
+        dpt_arena_format(&arena, "%s, in layout %d on %" PRId64 " threads%s", rig_describe(kind, inputs, attrs),
+                         s.layout, s.threads, s.portable_only ? ", portable" : "");
     r.builder.status = DPT_AT(r.builder.status, "%s", what);
     rig_run(&r, false);
     DPT_FOR (t, checked) {

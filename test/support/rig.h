@@ -4,6 +4,7 @@
 #define DPT_TEST_SUPPORT_RIG_H
 
 #include "compiler/ir/model.h"
+#include "compiler/ops/rules.h"
 #include "runtime/session.h"
 #include "test/support/check.h"
 
@@ -39,6 +40,8 @@ void *bytes_of(const tensor *t);
 void set_bytes(tensor *t, const void *bytes);
 
 void rig_begin(int argc, char **argv);
+/* Whether a pass replaces every such op, so that none has a kernel. */
+bool rig_is_lowered(dpt_op_kind kind);
 /* Fails unless each row of the op table from FIRST to before END has a kernel, and has been the op under test. */
 void rig_check_rows(dpt_op_kind first, dpt_op_kind end);
 int rig_end(void);
@@ -65,6 +68,8 @@ void rig_run(rig *r, bool wants_stop);
 tensor *rig_fetch(rig *r, size_t index);
 void rig_close(rig *r);
 
+/* For a failure's message. */
+const char *rig_describe(dpt_op_kind kind, tensors inputs, dpt_attrs attrs);
 /* Fails, naming WHAT, unless the two have one type and shape, and agree within EXPECTED's tolerance. */
 void rig_compare(const char *what, const tensor *found, const tensor *expected);
 

@@ -34,7 +34,7 @@ static const dpt_replica_op *op_of(const sketch *s, size_t at)
 static Dpt__Role role_of(const sketch *s, size_t at)
 {
     const dpt_replica_op *op = op_of(s, at);
-    return s->bucket_of[at] || op->info == &dpt_ops[DPT_OP_STOP_REQUEST] ? DPT__ROLE__UPDATE : op->op.role;
+    return s->bucket_of[at] || op->signature->kind == DPT_OP_STOP_REQUEST ? DPT__ROLE__UPDATE : op->op.role;
 }
 
 static void gather_boxes(sketch *s)
@@ -105,7 +105,7 @@ static void print_box(const sketch *s, size_t index)
                                 "fontname=\"Helvetica-Bold\""
                               : colours[op->op.role]);
     print_text(s, op->op.type);
-    if (dpt_plan_int(&op->op, "relu", 0))
+    if (dpt_signature_takes(op->signature, "relu") && dpt_plan_int(&op->op, "relu"))
         fputs(" + Relu", s->out);
     double bytes = op->is_collective ? dpt_replica_input_bytes(s->replica, &op->op) : 0;
     if (bytes > 0)
@@ -179,7 +179,8 @@ static int32_t better_trigger(const sketch *s, int32_t a, int32_t b)
 static bool is_repeat(const sketch *s, size_t from, size_t to)
 {
     if (role_of(s, to) != DPT__ROLE__UPDATE)
-        return op_of(s, to)->op.n_inputs > MANY_INPUTS && strchr(op_of(s, to)->info->inputs, '*') &&
+        return op_of(s, to)->op.n_inputs > MANY_INPUTS &&
+               dpt_slot_has(op_of(s, to)->signature->inputs, MANY_INPUTS, DPT_REPEATS) &&
                s->boxes.items[s->box_of[from]].leads_on;
     return role_of(s, from) == DPT__ROLE__UPDATE && !s->bucket_of[from] && s->bucket_of[to] &&
            s->bucket_of[to] != s->last_bucket && !op_of(s, to)->is_collective;
@@ -218,12 +219,13 @@ static void print_pairs(const sketch *s)
 {
     bool is_first = true, *is_paired = DPT_NEW(s->arena, bool, s->replica->ops.count);
     for (size_t at = s->replica->ops.count; at-- > 0;) {
-        const Dpt__Op *op = &op_of(s, at)->op;
-        const Dpt__Value *weight = dpt_replica_input(s->replica, op, 1);
-        if (role_of(s, at) != DPT__ROLE__GRADIENT || !op_of(s, at)->info->forward || !weight || weight->state < 0)
+        const dpt_replica_op *op = op_of(s, at);
+        const Dpt__Value *weight = op->signature->forward ? dpt_replica_operand(s->replica, op, "w") : NULL;
+        if (role_of(s, at) != DPT__ROLE__GRADIENT || !weight || weight->state < 0)
             continue;
-        size_t layer = (size_t)s->replica->first_readers[op->inputs[1]];
-        if (role_of(s, layer) != DPT__ROLE__FORWARD || op_of(s, layer)->op.inputs[0] != op->inputs[0] ||
+        size_t layer = (size_t)s->replica->first_readers[dpt_plan_input(&op->op, "w")];
+        if (role_of(s, layer) != DPT__ROLE__FORWARD ||
+            dpt_replica_operand(s->replica, op_of(s, layer), "x") != dpt_replica_operand(s->replica, op, "x") ||
             is_paired[layer])
             continue;
         fprintf(s->out, "  {rank=same n%zu n%zu}\n", s->box_of[layer], s->box_of[at]);

@@ -50,7 +50,8 @@ static bool is_seed(const dpt_replica *step, size_t at)
         if (source >= 0 && step->ops.items[source].op.role != DPT__ROLE__FORWARD)
             return false;
     }
-    return op->op.role == DPT__ROLE__GRADIENT && op->info->flags & DPT_IS_FILL && dpt_replica_output(step, &op->op, 0);
+    return op->op.role == DPT__ROLE__GRADIENT && op->signature->flags & DPT_IS_FILL &&
+           dpt_replica_output(step, &op->op, 0);
 }
 
 static void add_ops(dpt_arena *arena, dpt_findings *findings, const dpt_replica *step, Dpt__Role role, const char *why)
@@ -80,7 +81,7 @@ dpt_findings dpt_find_roles(dpt_arena *arena, const dpt_replica *step)
             DPT_PUSH(arena, seeds, dpt_replica_output(step, &op.op, 0)->name);
         for (size_t i = 0; i < op.op.n_outputs; i++) {
             const Dpt__Value *value = dpt_replica_output(step, &op.op, i);
-            if (value && value->placement == DPT__PLACEMENT__PARTIAL && op.info != &dpt_ops[DPT_OP_STOP_REQUEST])
+            if (value && value->placement == DPT__PLACEMENT__PARTIAL && op.signature->kind != DPT_OP_STOP_REQUEST)
                 DPT_PUSH(arena, partials, value->name);
         }
     }

@@ -31,7 +31,7 @@ static dpt_status compile_as_read(dpt_subject *subject, dpt_options options)
     options.stop_after = "recognise";
     options.devices = options.shards = 1;
     DPT_TRY(compile(subject, &options));
-    dpt_status_free(dpt_graph_place(subject->model->step, &(dpt_placements){0}));
+    dpt_graph_place(subject->model->step);
     subject->model->missing.count = 0;
     return DPT_OK;
 }

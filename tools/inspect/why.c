@@ -21,7 +21,7 @@ static int32_t find_input(const dpt_replica *r, size_t at, Dpt__Placement placem
     int32_t best = -1;
     for (size_t i = 0; i < op->op.n_inputs; i++) {
         int32_t input = op->op.inputs[i];
-        bool has_effect = placement == DPT__PLACEMENT__SPLIT || dpt_signature_letter(op->info->inputs, i) != 's';
+        bool has_effect = placement == DPT__PLACEMENT__SPLIT || !dpt_slot_has(op->signature->inputs, i, DPT_SHAPE_ONLY);
         if (input >= 0 && has_effect && r->writers[input] < (int32_t)at &&
             r->program->values[input]->placement == placement && (best < 0 || merit(r, input) > merit(r, best)))
             best = input;
@@ -52,11 +52,11 @@ static dpt_reason explain_collective(dpt_arena *arena, const dpt_replica *r, siz
         if (op->outputs[i] == value && op->inputs[i] >= 0 && r->writers[op->inputs[i]] < (int32_t)at)
             reason.cause = op->inputs[i];
     const Dpt__Op *reader = r->first_readers[value] < 0 ? NULL : &r->ops.items[r->first_readers[value]].op;
-    reason.text = dpt_arena_format(arena, "%s '%s' joins the copies of all %" PRId64 " devices, because %s needs %s",
-                                   op->type, op->layer, dpt_plan_replicas(r->plan),
-                                   reader ? dpt_arena_format(arena, "%s '%s'", reader->type, reader->layer)
-                                          : "an output of the step",
-                                   dpt_equal(op->type, "ReduceScatter") ? "a slice of their sum" : "the whole value");
+    reason.text = dpt_arena_format(
+        arena, "%s '%s' joins the copies of all %" PRId64 " devices, because %s needs %s", op->type, op->layer,
+        dpt_plan_replicas(r->plan),
+        reader ? dpt_arena_format(arena, "%s '%s'", reader->type, reader->layer) : "an output of the step",
+        dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER) ? "a slice of their sum" : "the whole value");
     return reason;
 }
 
@@ -66,14 +66,17 @@ static dpt_reason find_rule(const dpt_replica *r, size_t at, Dpt__Placement plac
     int32_t rows = find_input(r, at, DPT__PLACEMENT__SPLIT);
     int32_t partial = find_input(r, at, DPT__PLACEMENT__PARTIAL);
     int32_t whole = find_input(r, at, DPT__PLACEMENT__REPLICATED);
-    bool is_guess = r->ops.items[at].info == &dpt_ops[DPT_OP_UNKNOWN];
+    bool is_guess = r->ops.items[at].signature->kind == DPT_OP_UNKNOWN;
     switch (placement) {
     case DPT__PLACEMENT__SPLIT:
         return rows < 0   ? (dpt_reason){"takes only this device's rows of", whole}
                : is_guess ? (dpt_reason){"is unknown to dpt, and is taken to give a row for each row of", rows}
                           : (dpt_reason){"gives a row for each row of", rows};
     case DPT__PLACEMENT__PARTIAL:
-        return rows >= 0 && is_guess
+        return r->ops.items[at].signature->kind == DPT_OP_PAD_ROWS
+                   ? (dpt_reason){"gathers for an op that mixes the samples: it puts among zeros this device's rows of",
+                                  rows}
+               : rows >= 0 && is_guess
                    ? (dpt_reason){"is unknown to dpt; by this name, it sums over this device's rows of", rows}
                : rows >= 0    ? (dpt_reason){"sums over the batch, and has only this device's rows of", rows}
                : partial >= 0 ? (dpt_reason){"is linear, so the reduce can wait, in the partial", partial}

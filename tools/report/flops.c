@@ -11,15 +11,15 @@ static bool has_axes(const Dpt__Value *value)
     return value && value->shape && value->shape->n_dims;
 }
 
-/* A gradient op reads (X, W, dY), and does the forward op's work once for dW and once for dX. */
+/* A gradient op does the forward op's work once for dW and once for dX. */
 double dpt_cost_flops(const dpt_replica *replica, const dpt_replica_op *op)
 {
-    dpt_op_kind forward = op->info->forward, kind = forward ? forward : (dpt_op_kind)(op->info - dpt_ops);
-    const Dpt__Value *x = dpt_replica_input(replica, &op->op, 0), *w = dpt_replica_input(replica, &op->op, 1);
-    const Dpt__Value *y = forward ? dpt_replica_input(replica, &op->op, 2) : dpt_replica_output(replica, &op->op, 0);
+    dpt_op_kind forward = op->signature->forward, kind = forward ? forward : op->signature->kind;
+    const Dpt__Value *x = dpt_replica_operand(replica, op, "x"), *w = dpt_replica_operand(replica, op, "w");
+    const Dpt__Value *y = dpt_replica_operand(replica, op, forward ? "dy" : "y");
     if (!has_axes(x) || !has_axes(w) || !has_axes(y))
         return 0;
-    int passes = forward ? !!dpt_replica_output(replica, &op->op, 0) + !!dpt_replica_output(replica, &op->op, 2) : 1;
+    int passes = forward ? !!dpt_replica_operand(replica, op, "dw") + !!dpt_replica_operand(replica, op, "dx") : 1;
     double filter = elements(w) / (double)w->shape->dims[0];
     double products = kind == DPT_OP_CONV             ? elements(y) * filter
                       : kind == DPT_OP_CONV_TRANSPOSE ? elements(x) * filter

@@ -1,3 +1,4 @@
+#include "tools/report/replica.h"
 #include "tools/report/report.h"
 
 #include <inttypes.h>
@@ -51,11 +52,19 @@ void dpt_report_attrs(FILE *stream, const Dpt__Op *op)
         print_attr(stream, op->attrs[i]);
 }
 
+/* Says nothing if the batch leads. */
+static void print_batch(FILE *stream, const Dpt__Value *value)
+{
+    if (value->batch_axis || value->batch_outer)
+        fprintf(stream, " on axis %" PRIu32, value->batch_axis);
+    if (value->batch_outer)
+        fprintf(stream, " in %" PRId64 " runs", value->batch_outer);
+}
+
 static void print_results(FILE *stream, const Dpt__Program *program, const Dpt__Op *op)
 {
     static const char *const roles[] = {"forward", "gradient", "update"};
-    static const char *const placements[] = {"replicated", "split", "partial", "local", "sliced"};
-    bool is_collective = dpt_has_word("Allreduce ReduceScatter Allgather Broadcast", op->type);
+    bool is_collective = dpt_plan_signature(op)->flags & DPT_IS_COLLECTIVE;
     size_t bytes = 0;
     fprintf(stream, "  # %s", is_collective ? "collective" : roles[op->role]);
     for (size_t i = 0; i < op->n_outputs; i++) {
@@ -67,8 +76,11 @@ static void print_results(FILE *stream, const Dpt__Program *program, const Dpt__
         if (!is_collective)
             fprintf(stream, "; %s%s%s %s", dpt_shape_text(&shape).text, value->type == DPT__TYPE__TYPE_FLOAT ? "" : ":",
                     value->type == DPT__TYPE__TYPE_FLOAT ? "" : dpt_type_name((dpt_type)value->type),
-                    value->state >= 0 && value->placement != DPT__PLACEMENT__SLICED ? "state"
-                                                                                    : placements[value->placement]);
+                    value->state >= 0 && value->placement != DPT__PLACEMENT__SLICED
+                        ? "state"
+                        : dpt_placement_name(value->placement));
+        if (!is_collective)
+            print_batch(stream, value);
     }
     if (is_collective)
         fprintf(stream, "; %s", dpt_bytes_text((double)bytes).text);

@@ -1,27 +1,31 @@
 /* Estimates memory as the runtime lays it out: state and buckets are permanent, and every other value lasts from its
- * writer to its last reader. It cannot see a back end's copies in other layouts, nor the gaps that packing leaves. */
+ * writer to its last reader, with the views and the overwriting that the signatures declare. It cannot see a back end's
+ * copies in other layouts, nor the gaps that packing leaves. */
 #include "tools/report/cost.h"
 
 #include <math.h>
 
-/* These mirror the kernels. The first give their input's bytes another name; the second may overwrite an input. */
-static const char views[] = "Copy StopGradient Reshape Flatten ResizeLike NHWC2NCHW NCHW2NHWC";
-static const char in_place[] =
-    "Relu ReluGradient LeakyRelu LeakyReluGradient Elu EluGradient Sigmoid SigmoidGradient Tanh TanhGradient PRelu "
-    "PReluGradient Scale Negative Pow Sqr Sum WeightedSum Add Sub Mul Div Dropout DropoutGrad BatchNorm "
-    "BatchNormGradient SoftmaxWithLossGradient";
-
 typedef struct buffer {
     double bytes;
     size_t first, last; /* the ops during which it is in use */
-    bool is_pinned;
+    bool is_pinned, lasts, is_taken;
     struct buffer *owner; /* itself, unless it is a view */
 } buffer;
 
+/* MaxPool leaves its gradient op the place of each maximum, so that reads the place and not x. */
 static bool reads_data(const dpt_replica_op *op, size_t index)
 {
-    return op->op.inputs[index] >= 0 && dpt_signature_letter(op->info->inputs, index) != 's' &&
-           !(op->info->forward == DPT_OP_MAX_POOL && index == 0);
+    const dpt_slot *slot = dpt_slot_at(op->signature->inputs, index);
+    return op->op.inputs[index] >= 0 && slot->name && !(slot->flags & DPT_SHAPE_ONLY) &&
+           !(op->signature->forward == DPT_OP_MAX_POOL && dpt_equal(slot->name, "x"));
+}
+
+/* The memory of OP's input NAME, if it has one that Y, an output, could have too. NAME may be NULL. */
+static buffer *offered(buffer *buffers, const dpt_replica_op *op, const char *name, const buffer *y)
+{
+    int32_t value = name ? dpt_plan_input(&op->op, name) : -1;
+    buffer *x = value < 0 ? NULL : buffers[value].owner;
+    return x && !x->is_pinned && !y->is_pinned && x->bytes == y->bytes ? x : NULL;
 }
 
 static void pin(buffer *buffers, const int32_t *indices, size_t count)
@@ -39,7 +43,7 @@ static buffer *make_buffers(dpt_arena *arena, const dpt_replica *r)
         const Dpt__Value *value = r->program->values[i];
         size_t first = r->writers[i] < 0 ? 0 : (size_t)r->writers[i];
         buffers[i] = (buffer){value->device > 0 ? 0 : (double)dpt_plan_value_bytes(value), first, first,
-                              value->state >= 0, &buffers[i]};
+                              value->state >= 0, .owner = &buffers[i]};
     }
     DPT_FOR (op, r->ops) {
         if (op.is_collective) {
@@ -56,17 +60,15 @@ static void find_lifetimes(const dpt_replica *r, buffer *buffers)
         for (size_t i = 0; i < op.op.n_inputs; i++)
             if (reads_data(&op, i))
                 buffers[op.op.inputs[i]].owner->last = op_at;
-        buffer *x = dpt_replica_input(r, &op.op, 0) ? buffers[op.op.inputs[0]].owner : NULL;
-        buffer *y = dpt_replica_output(r, &op.op, 0) ? &buffers[op.op.outputs[0]] : NULL;
-        if (x && y && !x->is_pinned && !y->is_pinned && dpt_has_word(views, op.op.type))
-            y->owner = x;
-        if (y && op.info == &dpt_ops[DPT_OP_MAX_POOL] && !r->plan->forward_only && r->program == r->plan->step)
-            y->bytes *= 2; /* the place of each maximum is kept for the gradient */
-    }
-    DPT_FOR (op, r->ops) {
-        if (op.info == &dpt_ops[DPT_OP_ACCUMULATE] && dpt_replica_output(r, &op.op, 0)) {
-            buffers[op.op.outputs[0]].first = 0;
-            buffers[op.op.outputs[0]].last = r->ops.count;
+        for (size_t i = 0; i < op.op.n_outputs; i++) {
+            if (op.op.outputs[i] < 0)
+                continue;
+            const dpt_slot *slot = dpt_slot_at(op.signature->outputs, i);
+            buffer *y = &buffers[op.op.outputs[i]], *x = offered(buffers, &op, slot->view_of, y);
+            y->owner = x ? x : y;
+            y->lasts = slot->flags & DPT_LASTS;
+            if (op.signature->kind == DPT_OP_MAX_POOL && !r->plan->forward_only && r->program == r->plan->step)
+                y->bytes *= 2;
         }
     }
     for (size_t i = 0; i < r->program->n_outputs; i++)
@@ -74,18 +76,23 @@ static void find_lifetimes(const dpt_replica *r, buffer *buffers)
 }
 
 /* What the op at AT needs beyond its operands: less if it works in place, more if it reorders its filters. */
-static double extra_bytes(const dpt_replica *r, size_t at, const buffer *buffers)
+static double extra_bytes(const dpt_replica *r, size_t at, buffer *buffers)
 {
     const dpt_replica_op *op = &r->ops.items[at];
-    if (dpt_starts_with(op->op.type, "Conv") && dpt_replica_input(r, &op->op, 1))
-        return buffers[op->op.inputs[1]].bytes;
-    const buffer *y = dpt_replica_output(r, &op->op, 0) ? &buffers[op->op.outputs[0]] : NULL;
-    for (size_t i = 0; y && !y->is_pinned && i < op->op.n_inputs; i++) {
-        const buffer *x = reads_data(op, i) ? buffers[op->op.inputs[i]].owner : NULL;
-        if (x && !x->is_pinned && x->last == at && x->bytes == y->bytes && dpt_has_word(in_place, op->op.type))
-            return -y->bytes;
+    const Dpt__Value *filters = dpt_starts_with(op->op.type, "Conv") ? dpt_replica_operand(r, op, "w") : NULL;
+    double bytes = filters ? (double)dpt_plan_value_bytes(filters) : 0;
+    for (size_t i = 0; i < op->op.n_outputs; i++) {
+        const dpt_slot *slot = dpt_slot_at(op->signature->outputs, i);
+        for (size_t k = 0; op->op.outputs[i] >= 0 && k < DPT_MAX_OVERWRITES; k++) {
+            buffer *x = offered(buffers, op, slot->overwrites[k], &buffers[op->op.outputs[i]]);
+            if (x && x->last == at && !x->is_taken) {
+                x->is_taken = true;
+                bytes -= x->bytes;
+                break;
+            }
+        }
     }
-    return 0;
+    return bytes;
 }
 
 static double *sweep(dpt_arena *arena, const dpt_replica *r, double *peak_bytes)
@@ -95,8 +102,8 @@ static double *sweep(dpt_arena *arena, const dpt_replica *r, double *peak_bytes)
     double *changes = DPT_NEW(arena, double, r->ops.count + 2), *live = DPT_NEW(arena, double, r->ops.count), held = 0;
     for (const buffer *b = buffers; b < buffers + r->program->n_values; b++) {
         if (!b->is_pinned && b->owner == b) {
-            changes[b->first] += b->bytes;
-            changes[b->last + 1] -= b->bytes;
+            changes[b->lasts ? 0 : b->first] += b->bytes;
+            changes[(b->lasts ? r->ops.count : b->last) + 1] -= b->bytes;
         }
     }
     for (size_t at = 0; at < r->ops.count; at++) {
@@ -107,17 +114,9 @@ static double *sweep(dpt_arena *arena, const dpt_replica *r, double *peak_bytes)
     return live;
 }
 
-/* CPU devices keep one copy of each state that no op but Update or Allgather writes. */
 static void count_states(dpt_arena *arena, const dpt_replica *step, double *out_bytes, double *out_shared_bytes)
 {
-    bool *is_private = DPT_NEW(arena, bool, step->plan->n_states);
-    DPT_FOR (op, step->ops) {
-        for (size_t i = 0; !dpt_has_word("Update Allgather", op.op.type) && i < op.op.n_outputs; i++) {
-            const Dpt__Value *value = dpt_replica_output(step, &op.op, i);
-            if (value && value->state >= 0)
-                is_private[value->state] = true;
-        }
-    }
+    const bool *is_private = dpt_plan_private_states(arena, step->plan, step->program);
     for (size_t i = 0; i < step->plan->n_states; i++) {
         const Dpt__State *state = step->plan->states[i];
         dpt_shape shape = dpt_plan_shape(state->shape);
@@ -135,7 +134,7 @@ dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step)
     count_states(arena, step, &memory.state_bytes, &shared_bytes);
     DPT_FOR (op, step->ops)
         memory.bucket_bytes +=
-            op.is_collective && op.info != &dpt_ops[DPT_OP_ALLGATHER] ? dpt_replica_input_bytes(step, &op.op) : 0;
+            op.is_collective && op.signature->kind != DPT_OP_ALLGATHER ? dpt_replica_input_bytes(step, &op.op) : 0;
     memory.live_bytes = sweep(arena, step, &memory.working_bytes);
     for (size_t i = 0; i < plan->n_tests; i++) {
         dpt_replica test = dpt_replica_make(arena, plan, plan->tests[i]->batch);

@@ -27,12 +27,12 @@ dpt_replica dpt_replica_make(dpt_arena *arena, const Dpt__Plan *plan, const Dpt_
         Dpt__Op op = *program->ops[at];
         if (op.device > 0)
             continue;
-        const dpt_op_info *info = dpt_op_lookup(op.type);
+        const dpt_signature *signature = dpt_plan_signature(&op);
         op.n_inputs = count_own(program, op.inputs, op.n_inputs);
         op.n_outputs = count_own(program, op.outputs, op.n_outputs);
         record_first(r.first_readers, op.inputs, op.n_inputs, r.ops.count);
         record_first(r.writers, op.outputs, op.n_outputs, r.ops.count);
-        DPT_PUSH(arena, r.ops, (dpt_replica_op){op, info, info->flags & DPT_IS_COLLECTIVE});
+        DPT_PUSH(arena, r.ops, (dpt_replica_op){op, signature, signature->flags & DPT_IS_COLLECTIVE});
     }
     return r;
 }
@@ -45,6 +45,14 @@ const Dpt__Value *dpt_replica_input(const dpt_replica *replica, const Dpt__Op *o
 const Dpt__Value *dpt_replica_output(const dpt_replica *replica, const Dpt__Op *op, size_t index)
 {
     return index < op->n_outputs && op->outputs[index] >= 0 ? replica->program->values[op->outputs[index]] : NULL;
+}
+
+const Dpt__Value *dpt_replica_operand(const dpt_replica *replica, const dpt_replica_op *op, const char *name)
+{
+    int32_t value = dpt_slot_find(op->signature->inputs, name)    ? dpt_plan_input(&op->op, name)
+                    : dpt_slot_find(op->signature->outputs, name) ? dpt_plan_output(&op->op, name)
+                                                                  : -1;
+    return value >= 0 ? replica->program->values[value] : NULL;
 }
 
 int32_t dpt_replica_source(const dpt_replica *replica, size_t at, size_t index)

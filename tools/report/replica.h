@@ -2,12 +2,11 @@
 #ifndef DPT_TOOLS_REPORT_REPLICA_H
 #define DPT_TOOLS_REPORT_REPLICA_H
 
-#include "compiler/ops/ops.h"
 #include "formats/plan/plan.h"
 
 typedef struct dpt_replica_op {
     Dpt__Op op; /* a collective keeps only the first device's operands */
-    const dpt_op_info *info;
+    const dpt_signature *signature;
     bool is_collective;
 } dpt_replica_op;
 
@@ -23,6 +22,8 @@ dpt_replica dpt_replica_make(dpt_arena *arena, const Dpt__Plan *plan, const Dpt_
 /* NULL for an operand that is absent. */
 const Dpt__Value *dpt_replica_input(const dpt_replica *replica, const Dpt__Op *op, size_t index);
 const Dpt__Value *dpt_replica_output(const dpt_replica *replica, const Dpt__Op *op, size_t index);
+/* The same by name; NULL also if the op has no such operand. */
+const Dpt__Value *dpt_replica_operand(const dpt_replica *replica, const dpt_replica_op *op, const char *name);
 /* The op before AT that writes input INDEX of the op at AT; or -1. Following these always comes to an end. */
 int32_t dpt_replica_source(const dpt_replica *replica, size_t at, size_t index);
 double dpt_replica_input_bytes(const dpt_replica *replica, const Dpt__Op *op);

@@ -68,23 +68,24 @@ static void print_optimizer(FILE *stream, const Dpt__Plan *plan)
         const Dpt__Op *op = plan->step->ops[i];
         if (op->device > 0)
             continue;
-        if (dpt_equal(op->type, "LearningRate"))
+        if (dpt_plan_op_is(op, DPT_OP_LEARNING_RATE))
             add_once(&arena, &rates,
-                     dpt_arena_format(&arena, "learning rate %g (%s)", fabsf(dpt_plan_float(op, "base_lr", 0)),
-                                      dpt_plan_text(op, "policy", "")));
-        if (dpt_has_word("Lars RmsProp", op->type))
+                     dpt_arena_format(&arena, "learning rate %g (%s)", fabsf(dpt_plan_float(op, "base_lr")),
+                                      dpt_plan_text(op, "policy")));
+        if (dpt_plan_op_is(op, DPT_OP_LARS) || dpt_plan_op_is(op, DPT_OP_RMS_PROP))
             add_once(&arena, &parts, op->type);
         if (!writes_parameter(plan, op))
             continue;
-        const char *rule = dpt_plan_text(op, "rule", op->type);
+        bool is_update = dpt_plan_op_is(op, DPT_OP_UPDATE);
+        const char *rule = is_update ? dpt_plan_text(op, "rule") : op->type;
         add_once(&arena, &parts,
                  dpt_equal(rule, "plain")           ? "sgd"
                  : dpt_starts_with(rule, "rmsprop") ? "rmsprop"
                                                     : rule);
-        if (dpt_plan_float(op, "momentum", 0) != 0)
-            add_once(&arena, &parts, dpt_arena_format(&arena, "momentum %g", dpt_plan_float(op, "momentum", 0)));
-        if (dpt_equal(op->type, "Update") && dpt_plan_float(op, "decay", 0) != 0)
-            add_once(&arena, &parts, dpt_arena_format(&arena, "weight decay %g", dpt_plan_float(op, "decay", 0)));
+        if (dpt_signature_takes(dpt_plan_signature(op), "momentum") && dpt_plan_float(op, "momentum") != 0)
+            add_once(&arena, &parts, dpt_arena_format(&arena, "momentum %g", dpt_plan_float(op, "momentum")));
+        if (is_update && dpt_plan_float(op, "decay") != 0)
+            add_once(&arena, &parts, dpt_arena_format(&arena, "weight decay %g", dpt_plan_float(op, "decay")));
     }
     DPT_FOR (rate, rates)
         add_once(&arena, &parts, rate);
@@ -123,9 +124,9 @@ static void print_reduces(FILE *stream, const Dpt__Plan *plan)
     double bytes = 0;
     for (size_t i = 0; i < plan->step->n_ops; i++) {
         const Dpt__Op *op = plan->step->ops[i];
-        if (!dpt_has_word("Allreduce ReduceScatter", op->type))
+        if (!dpt_plan_op_reduces(op))
             continue;
-        scatters += dpt_equal(op->type, "ReduceScatter");
+        scatters += dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER);
         int64_t times = op->role == DPT__ROLE__UPDATE ? 1 : plan->accumulate;
         calls += times;
         early += op->role == DPT__ROLE__UPDATE ? 0 : times;

@@ -8,7 +8,8 @@ typedef struct {
     size_t output;
     const Dpt__Value *value;
     void *batch;
-    size_t sample_bytes;
+    size_t slabs, sample_bytes; /* a sample has this many bytes in each slab */
+    char *held; /* with several slabs, the whole result, as its samples do not lie in the file's order */
     dpt_writer writer;
 } fetch;
 
@@ -25,10 +26,12 @@ static dpt_status parse_fetch(dpt_arena *arena, const Dpt__Program *step, const 
     }
     if (out->output == step->n_outputs)
         return dpt_error("the plan has no output '%s', only %s; compile it with --output %s", name, names, name);
-    if (out->value->placement != DPT__PLACEMENT__SPLIT || !step->rows || !out->value->shape->n_dims ||
-        out->value->shape->dims[0] % step->rows)
+    const Dpt__Value *value = out->value;
+    out->slabs = (size_t)dpt_plan_slabs(value);
+    if (value->placement != DPT__PLACEMENT__SPLIT || !step->rows || !value->shape->n_dims ||
+        value->shape->dims[value->batch_axis] / (value->batch_outer ? value->batch_outer : 1) % step->rows)
         return dpt_error("the output '%s' does not have rows for each sample, so it cannot be fetched", name);
-    out->sample_bytes = dpt_plan_value_bytes(out->value) / (size_t)step->rows;
+    out->sample_bytes = dpt_plan_value_bytes(value) / out->slabs / (size_t)step->rows;
     return DPT_OK;
 }
 
@@ -52,14 +55,28 @@ static dpt_status open_fetch(dpt_run *run, const char *setting, int64_t samples,
 {
     const Dpt__Plan *plan = run->plan->message;
     DPT_TRY(parse_fetch(&run->arena, plan->step, setting, f));
-    f->batch = dpt_arena_alloc(&run->arena, (size_t)dpt_plan_batch(plan), f->sample_bytes);
+    f->batch = dpt_arena_alloc(&run->arena, (size_t)dpt_plan_batch(plan), f->slabs * f->sample_bytes);
     if (!run->leads)
         return DPT_OK;
     dpt_shape shape = dpt_plan_shape(f->value->shape);
-    shape.dims[0] = shape.dims[0] / plan->step->rows * samples;
+    shape.dims[f->value->batch_axis] = shape.dims[f->value->batch_axis] / plan->step->rows * samples;
+    f->held = f->slabs > 1 ? dpt_arena_alloc(&run->arena, (size_t)samples, f->slabs * f->sample_bytes) : NULL;
     DPT_TRY(dpt_writer_open(f->path, &f->writer));
     dpt_npy_write_header(f->writer.stream, (dpt_type)f->value->type, &shape);
     return DPT_OK;
+}
+
+/* The batch starts at sample FIRST of all SAMPLES. */
+static void write_batch(const fetch *f, size_t batch, size_t first, size_t samples)
+{
+    size_t count = first + batch < samples ? batch : samples - first;
+    for (size_t slab = 0; f->held && slab < f->slabs; slab++)
+        memcpy(f->held + (slab * samples + first) * f->sample_bytes,
+               (const char *)f->batch + slab * batch * f->sample_bytes, count * f->sample_bytes);
+    if (!f->held)
+        fwrite(f->batch, f->sample_bytes, count, f->writer.stream);
+    else if (first + count == samples)
+        fwrite(f->held, f->slabs * f->sample_bytes, samples, f->writer.stream);
 }
 
 static dpt_status run_batches(dpt_run *run, int64_t samples, fetch *fetches)
@@ -74,7 +91,7 @@ static dpt_status run_batches(dpt_run *run, int64_t samples, fetch *fetches)
         for (fetch *f = fetches; f < fetches + run->options->fetches.count; f++) {
             DPT_TRY(dpt_session_fetch(run->session, f->output, f->batch));
             if (run->leads)
-                fwrite(f->batch, f->sample_bytes, (size_t)(left < batch ? left : batch), f->writer.stream);
+                write_batch(f, (size_t)batch, (size_t)(samples - left), (size_t)samples);
         }
     }
     return dpt_run_save(run);

@@ -74,7 +74,7 @@ static dpt_status read_images(dpt_exporter *e, reader *r, const Caffe2__Operator
 {
     dpt_attrs attrs = {0};
     int64_t devices = e->model->options.devices, replicas = dpt_model_replicas(e->model);
-    DPT_TRY(dpt_caffe2_arguments(e->arena, def, &dpt_ops[DPT_OP_UNKNOWN], &attrs));
+    DPT_TRY(dpt_caffe2_arguments(e->arena, def, &dpt_signatures[DPT_OP_UNKNOWN], &attrs));
     r->create->device_attrs = DPT_NEW(e->arena, dpt_attrs, (size_t)devices);
     dpt_attr_set(e->arena, &r->create->attrs, DPT_INT("num_shards", replicas));
     for (int64_t device = 0; device < devices; device++)

@@ -11,12 +11,12 @@ typedef struct {
 
 static scores scores_of(const dpt_op *op)
 {
-    scores s = {op->inputs[0]->shape, .stays = true};
+    scores s = {dpt_op_subject(op)->shape, .stays = true};
     if (!dpt_shape_known(&s.shape))
         return s;
-    int axis = (int)dpt_attr_int(&op->attrs, "axis", 1);
+    int axis = (int)dpt_op_int(op, "axis");
     axis += axis < 0 ? s.shape.rank : 0;
-    int end = dpt_attr_int(&op->attrs, "spatial", 0) ? axis + 1 : s.shape.rank;
+    int end = dpt_op_int(op, "spatial") ? axis + 1 : s.shape.rank;
     s.outer = dpt_shape_span(&s.shape, 0, axis);
     s.classes = dpt_shape_span(&s.shape, axis, end);
     s.inner = dpt_shape_span(&s.shape, end, s.shape.rank);
@@ -53,22 +53,24 @@ static dpt_value *to_vector(dpt_exporter *e, dpt_value *x)
 /* Whether each of the int32 LABELS counts, as booleans. */
 static dpt_value *is_valid(dpt_exporter *e, const dpt_op *op, dpt_value *labels)
 {
-    dpt_attrs attrs = DPT_ATTRS(DPT_INT("value", dpt_attr_int(&op->attrs, "ignore_label", 0)), DPT_INT("dtype", 2));
+    dpt_attrs attrs = DPT_ATTRS(DPT_INT("value", dpt_op_takes(op, "ignore_label") ? dpt_op_int(op, "ignore_label") : 0),
+                                DPT_INT("dtype", 2));
     return dpt_stock_binary(e, "NE", labels, dpt_stock(e, "ConstantFill", DPT_IN(labels), attrs));
 }
 
 dpt_status dpt_spell_label_mask(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_stock_finish(e, op->outputs[0], dpt_stock_cast(e, is_valid(e, op, op->inputs[0]), DPT_FLOAT));
+    dpt_stock_finish(e, DPT_OUTPUT(op, "y"), dpt_stock_cast(e, is_valid(e, op, DPT_INPUT(op, "label")), DPT_FLOAT));
     return DPT_OK;
 }
 
 dpt_status dpt_spell_softmax(dpt_exporter *e, const dpt_op *op)
 {
     scores s = scores_of(op);
-    dpt_value *x = to_matrix(e, &s, op->inputs[0]), *dy = op->info->forward ? to_matrix(e, &s, op->inputs[1]) : NULL;
+    dpt_value *x = to_matrix(e, &s, dpt_op_subject(op)),
+              *dy = dpt_op_is_gradient(op) ? to_matrix(e, &s, DPT_INPUT(op, "dy")) : NULL;
     dpt_value *y = dpt_stock(e, op->type, DPT_IN(x, dy), dpt_stock_attrs(e, op, s.stays ? "axis" : ""));
-    dpt_stock_finish(e, op->outputs[0], from_matrix(e, &s, y, op->inputs[0]));
+    dpt_stock_finish(e, dpt_op_result(op), from_matrix(e, &s, y, dpt_op_subject(op)));
     return DPT_OK;
 }
 
@@ -76,38 +78,38 @@ dpt_status dpt_spell_softmax(dpt_exporter *e, const dpt_op *op)
 dpt_status dpt_spell_softmax_loss(dpt_exporter *e, const dpt_op *op)
 {
     scores s = scores_of(op);
-    dpt_value *x = to_matrix(e, &s, op->inputs[0]), *total = op->inputs[op->input_count - 1];
+    dpt_value *x = to_matrix(e, &s, DPT_INPUT(op, "x")), *total = DPT_INPUT(op, "total");
     dpt_value *labels =
-        dpt_attr_int(&op->attrs, "label_prob", 0) ? to_matrix(e, &s, op->inputs[1]) : to_vector(e, op->inputs[1]);
-    dpt_value *weights = to_vector(e, op->inputs[2]), *share = NULL;
-    if (dpt_attr_find(&op->attrs, "ignore_label")) {
+        dpt_op_int(op, "label_prob") ? to_matrix(e, &s, DPT_INPUT(op, "label")) : to_vector(e, DPT_INPUT(op, "label"));
+    dpt_value *weights = to_vector(e, DPT_INPUT(op, "weights")), *share = NULL;
+    if (dpt_op_attr(op, "ignore_label")) {
         dpt_value *valid = is_valid(e, op, labels);
         labels = dpt_stock_binary(e, "Mul", labels, dpt_stock_cast(e, valid, DPT_INT32));
         weights = weights ? weights : dpt_stock_cast(e, valid, DPT_FLOAT);
     }
-    double scale = dpt_attr_float(&op->attrs, "scale", 1), positions = (double)(s.outer * s.inner);
+    double scale = dpt_op_float(op, "scale"), positions = (double)(s.outer * s.inner);
     if (weights)
         share = dpt_stock_unary(e, "SumElements", weights);
     if (total)
         share = dpt_stock_binary(e, "Mul", share, dpt_stock_reciprocal(e, total));
-    else if (dpt_attr_int(&op->attrs, "average", 1))
-        scale /= (double)dpt_attr_int(&op->attrs, "replicas", 1) * (weights ? positions : 1);
+    else if (dpt_op_int(op, "average"))
+        scale /= (double)dpt_op_int(op, "replicas") * (weights ? positions : 1);
     else
         scale *= weights ? 1 : positions;
     dpt_attrs attrs = dpt_stock_attrs(e, op, s.stays ? "label_prob axis" : "label_prob");
     dpt_attr_set(e->arena, &attrs, DPT_NUMBER("scale", scale));
     dpt_value *y;
-    if (op->info->forward) {
-        dpt_value *p = to_matrix(e, &s, op->inputs[3]);
-        dpt_value *dloss = share ? dpt_stock_binary(e, "Mul", op->inputs[4], share) : op->inputs[4];
+    if (dpt_op_is_gradient(op)) {
+        dpt_value *p = to_matrix(e, &s, DPT_INPUT(op, "p"));
+        dpt_value *dloss = share ? dpt_stock_binary(e, "Mul", DPT_INPUT(op, "dloss"), share) : DPT_INPUT(op, "dloss");
         y = dpt_stock(e, op->type, DPT_IN(x, labels, weights, p, dloss), attrs);
     } else {
         dpt_value **out =
             dpt_stock_add(e, op->type, DPT_IN(x, labels, weights), DPT_IN(NULL, NULL), attrs)->outputs.items;
-        dpt_stock_finish(e, op->outputs[1], share ? dpt_stock_binary(e, "Mul", out[1], share) : out[1]);
+        dpt_stock_finish(e, DPT_OUTPUT(op, "loss"), share ? dpt_stock_binary(e, "Mul", out[1], share) : out[1]);
         y = out[0];
     }
-    dpt_stock_finish(e, op->outputs[0], from_matrix(e, &s, y, op->inputs[0]));
+    dpt_stock_finish(e, dpt_op_result(op), from_matrix(e, &s, y, DPT_INPUT(op, "x")));
     return DPT_OK;
 }
 
@@ -115,21 +117,21 @@ dpt_status dpt_spell_softmax_loss(dpt_exporter *e, const dpt_op *op)
 dpt_status dpt_spell_accuracy(dpt_exporter *e, const dpt_op *op)
 {
     scores s = scores_of(op);
-    dpt_value *x = to_matrix(e, &s, op->inputs[0]), *labels = to_vector(e, op->inputs[1]), *y;
-    if (dpt_attr_int(&op->attrs, "ties_high", 0))
+    dpt_value *x = to_matrix(e, &s, DPT_INPUT(op, "x")), *labels = to_vector(e, DPT_INPUT(op, "label")), *y;
+    if (dpt_op_int(op, "ties_high"))
         dpt_stock_differs(e, "in a tie, Caffe2's accuracy ranks the lower class first, and Caffe's the higher");
-    if (op->inputs[2]) {
-        dpt_attrs k = DPT_ATTRS(DPT_INT("k", dpt_attr_int(&op->attrs, "top_k", 1)));
+    if (DPT_INPUT(op, "total")) {
+        dpt_attrs k = DPT_ATTRS(DPT_INT("k", dpt_op_int(op, "top_k")));
         dpt_value *top = dpt_stock_add(e, "TopK", DPT_IN(x), DPT_IN(NULL, NULL), k)->outputs.items[1];
         y = dpt_stock_cast(e, dpt_stock_along(e, "EQ", dpt_stock_cast(e, top, DPT_INT32), labels, 0), DPT_FLOAT);
         y = dpt_stock_along(e, "Mul", y, dpt_stock_cast(e, is_valid(e, op, labels), DPT_FLOAT), 0);
         y = dpt_stock_unary(e, "SumElements", y);
-        y = dpt_stock_binary(e, "Mul", y, dpt_stock_reciprocal(e, op->inputs[2]));
+        y = dpt_stock_binary(e, "Mul", y, dpt_stock_reciprocal(e, DPT_INPUT(op, "total")));
     } else {
         y = dpt_stock(e, op->type, DPT_IN(x, labels), dpt_stock_attrs(e, op, "top_k"));
-        y = dpt_stock_affine(e, y, 1 / (double)dpt_attr_int(&op->attrs, "replicas", 1), 0);
+        y = dpt_stock_affine(e, y, 1 / (double)dpt_op_int(op, "replicas"), 0);
     }
-    dpt_stock_finish(e, op->outputs[0], y);
+    dpt_stock_finish(e, DPT_OUTPUT(op, "y"), y);
     return DPT_OK;
 }
 
@@ -137,55 +139,56 @@ dpt_status dpt_spell_accuracy(dpt_exporter *e, const dpt_op *op)
 dpt_status dpt_spell_sigmoid_loss(dpt_exporter *e, const dpt_op *op)
 {
     enum { SURE = 1000 };
-    dpt_value *dy = op->info->forward ? op->inputs[0] : NULL;
-    dpt_value *x = op->inputs[dy ? 1 : 0], *targets = op->inputs[dy ? 2 : 1];
-    if (dpt_attr_find(&op->attrs, "ignore_label")) {
+    dpt_value *dy = dpt_op_is_gradient(op) ? DPT_INPUT(op, "dy") : NULL;
+    dpt_value *x = DPT_INPUT(op, "x"), *targets = DPT_INPUT(op, "targets");
+    if (dpt_op_attr(op, "ignore_label")) {
         dpt_value *mask = dpt_stock_cast(e, is_valid(e, op, dpt_stock_cast(e, targets, DPT_INT32)), DPT_FLOAT);
         targets = dpt_stock_binary(e, "Mul", targets, mask);
         x = dpt_stock_binary(e, "Mul", x, mask);
         x = dpt_stock_binary(e, "Add", x, dpt_stock_affine(e, mask, SURE, -SURE));
     }
-    dpt_stock_add(e, op->type, DPT_IN(dy, x, targets), DPT_IN(op->outputs[0]),
+    dpt_stock_add(e, op->type, DPT_IN(dy, x, targets), DPT_IN(dpt_op_result(op)),
                   dpt_stock_attrs(e, op, "log_D_trick unjoined_lr_loss"));
     return DPT_OK;
 }
 
 dpt_status dpt_spell_hinge(dpt_exporter *e, const dpt_op *op)
 {
-    bool squares = dpt_attr_int(&op->attrs, "p", 1) == 2;
+    bool squares = dpt_op_int(op, "p") == 2;
     dpt_value *classes =
-        dpt_stock(e, "ConstantFill", DPT_NO_INPUTS, DPT_ATTRS(DPT_INT("value", op->inputs[0]->shape.dims[1])));
-    dpt_value *labels = dpt_stock_cast(e, to_vector(e, op->inputs[1]), DPT_INT64);
+        dpt_stock(e, "ConstantFill", DPT_NO_INPUTS, DPT_ATTRS(DPT_INT("value", DPT_INPUT(op, "x")->shape.dims[1])));
+    dpt_value *labels = dpt_stock_cast(e, to_vector(e, DPT_INPUT(op, "label")), DPT_INT64);
     dpt_value *signs = dpt_stock_affine(e, dpt_stock_binary(e, "OneHot", labels, classes), -2, 1);
     dpt_value *y =
-        dpt_stock_unary(e, "Relu", dpt_stock_affine(e, dpt_stock_binary(e, "Mul", signs, op->inputs[0]), 1, 1));
-    if (op->info->forward) {
+        dpt_stock_unary(e, "Relu", dpt_stock_affine(e, dpt_stock_binary(e, "Mul", signs, DPT_INPUT(op, "x")), 1, 1));
+    if (dpt_op_is_gradient(op)) {
         y = squares ? dpt_stock_affine(e, y, 2, 0) : dpt_stock_unary(e, "Sign", y);
-        y = dpt_stock_along(e, "Mul", dpt_stock_binary(e, "Mul", signs, y), op->inputs[2], 0);
+        y = dpt_stock_along(e, "Mul", dpt_stock_binary(e, "Mul", signs, y), DPT_INPUT(op, "dy"), 0);
     } else {
         y = dpt_stock_unary(e, "ReduceBackSum", squares ? dpt_stock_unary(e, "Sqr", y) : y);
     }
-    dpt_stock_finish(e, op->outputs[0], y);
+    dpt_stock_finish(e, dpt_op_result(op), y);
     return DPT_OK;
 }
 
 /* Its input is half the squared distance. Caffe adds 1e-4 to the distance that the gradient divides by. */
 dpt_status dpt_spell_contrastive(dpt_exporter *e, const dpt_op *op)
 {
-    bool is_legacy = dpt_attr_int(&op->attrs, "legacy", 0);
-    dpt_value *half = op->inputs[0], *distance = dpt_stock_affine(e, half, 2, 0), *apart;
+    bool is_legacy = dpt_op_int(op, "legacy");
+    dpt_value *half = DPT_INPUT(op, "x"), *distance = dpt_stock_affine(e, half, 2, 0), *apart;
     distance = is_legacy ? distance : dpt_stock_unary(e, "Sqrt", distance);
-    dpt_value *gap =
-        dpt_stock_unary(e, "Relu", dpt_stock_affine(e, distance, -1, dpt_attr_float(&op->attrs, "margin", 1)));
-    if (!op->info->forward)
+    dpt_value *gap = dpt_stock_unary(e, "Relu", dpt_stock_affine(e, distance, -1, dpt_op_float(op, "margin")));
+    if (!dpt_op_is_gradient(op))
         apart = dpt_stock_affine(e, is_legacy ? gap : dpt_stock_unary(e, "Sqr", gap), 0.5, 0);
     else if (is_legacy)
         apart = dpt_stock_affine(e, dpt_stock_unary(e, "Sign", gap), -1, 0);
     else
         apart = dpt_stock_binary(e, "Div", gap, dpt_stock_affine(e, distance, -1, -1e-4));
-    dpt_value *similar = is_valid(e, op, to_vector(e, op->inputs[1])); /* no ignore_label, so: not 0 */
-    dpt_value *y = dpt_stock(
-        e, "Where", DPT_IN(similar, op->info->forward ? dpt_stock_fill_like(e, half, 1) : half, apart), DPT_NO_ATTRS);
-    dpt_stock_finish(e, op->outputs[0], op->info->forward ? dpt_stock_binary(e, "Mul", y, op->inputs[2]) : y);
+    dpt_value *similar = is_valid(e, op, to_vector(e, DPT_INPUT(op, "label"))); /* no ignore_label, so: not 0 */
+    dpt_value *y =
+        dpt_stock(e, "Where", DPT_IN(similar, dpt_op_is_gradient(op) ? dpt_stock_fill_like(e, half, 1) : half, apart),
+                  DPT_NO_ATTRS);
+    dpt_stock_finish(e, dpt_op_result(op),
+                     dpt_op_is_gradient(op) ? dpt_stock_binary(e, "Mul", y, DPT_INPUT(op, "dy")) : y);
     return DPT_OK;
 }

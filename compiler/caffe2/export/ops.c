@@ -27,20 +27,19 @@ static dpt_status nothing(dpt_exporter *e, const dpt_op *op)
 
 static dpt_status copy(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_stock_finish(e, op->outputs[0], op->inputs[0]);
+    dpt_stock_finish(e, dpt_op_result(op), dpt_op_subject(op));
     return DPT_OK;
 }
 
 /* Caffe2 divides by this device's count, and the global one is `replicas` times that. */
 static dpt_status average(dpt_exporter *e, const dpt_op *op)
 {
-    bool always = dpt_op_is(op, DPT_OP_AVERAGED_LOSS) || dpt_op_is(op, DPT_OP_AVERAGED_LOSS_GRADIENT);
-    int64_t replicas = dpt_attr_int(&op->attrs, "average", always) ? dpt_attr_int(&op->attrs, "replicas", 1) : 1;
-    dpt_value *dy = op->input_count > 1 ? op->inputs[1] : NULL;
+    int64_t replicas = dpt_op_int(op, "average") ? dpt_op_int(op, "replicas") : 1;
+    dpt_value *dy = dpt_op_find_input(op, "dy");
     if (dy && dpt_op_is(op, DPT_OP_LP_NORM_GRADIENT) && dy->shape.rank != 1)
         dy = dpt_stock_reshape(e, dy, DPT_SHAPE(1));
-    dpt_value *y = dpt_stock(e, op->type, DPT_IN(op->inputs[0], dy), dpt_stock_attrs(e, op, "average p"));
-    dpt_stock_finish(e, op->outputs[0], dpt_stock_affine(e, y, 1 / (double)replicas, 0));
+    dpt_value *y = dpt_stock(e, op->type, DPT_IN(dpt_op_subject(op), dy), dpt_stock_attrs(e, op, "average p"));
+    dpt_stock_finish(e, dpt_op_result(op), dpt_stock_affine(e, y, 1 / (double)replicas, 0));
     return DPT_OK;
 }
 
@@ -48,7 +47,7 @@ static dpt_status average(dpt_exporter *e, const dpt_op *op)
 static dpt_status same_shapes(dpt_exporter *e, const dpt_op *op)
 {
     dpt_op *even = dpt_op_copy(e->arena, op);
-    const dpt_shape *shape = &op->inputs[0]->shape;
+    const dpt_shape *shape = &dpt_op_subject(op)->shape;
     for (size_t i = 0; dpt_shape_known(shape) && i < op->input_count; i += 1 + dpt_op_is(op, DPT_OP_WEIGHTED_SUM))
         if (dpt_shape_known(&op->inputs[i]->shape) && op->inputs[i]->shape.rank != shape->rank)
             even->inputs[i] = dpt_stock_reshape(e, op->inputs[i], *shape);
@@ -57,11 +56,12 @@ static dpt_status same_shapes(dpt_exporter *e, const dpt_op *op)
 
 static dpt_status max_gradient(dpt_exporter *e, const dpt_op *op)
 {
-    if (!dpt_attr_int(&op->attrs, "first_wins", 0))
+    if (!dpt_op_int(op, "first_wins"))
         return same_shapes(e, op);
-    dpt_value *left = op->inputs[1];
+    dpt_value *left = DPT_INPUT(op, "dy");
     for (size_t i = 0; i < op->output_count; i++) {
-        dpt_value *wins = dpt_stock_cast(e, dpt_stock_binary(e, "EQ", op->inputs[2 + i], op->inputs[0]), DPT_FLOAT);
+        dpt_value *wins =
+            dpt_stock_cast(e, dpt_stock_binary(e, "EQ", DPT_NTH_INPUT(op, "x", i), DPT_INPUT(op, "y")), DPT_FLOAT);
         dpt_value *dx = dpt_stock_binary(e, "Mul", left, wins);
         dpt_stock_finish(e, op->outputs[i], dx);
         if (i + 1 < op->output_count)
@@ -72,46 +72,45 @@ static dpt_status max_gradient(dpt_exporter *e, const dpt_op *op)
 
 static dpt_status scale(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_stock_finish(e, op->outputs[0],
-                     dpt_stock_affine(e, op->inputs[0], dpt_attr_float(&op->attrs, "scale", 1),
-                                      dpt_attr_float(&op->attrs, "shift", 0)));
+    dpt_stock_finish(e, DPT_OUTPUT(op, "y"),
+                     dpt_stock_affine(e, DPT_INPUT(op, "x"), dpt_op_float(op, "scale"), dpt_op_float(op, "shift")));
     return DPT_OK;
 }
 
 static dpt_status divide(dpt_exporter *e, const dpt_op *op)
 {
-    if (!dpt_attr_int(&op->attrs, "or_zero", 0))
+    if (!dpt_op_int(op, "or_zero"))
         return as_is(e, op);
-    dpt_stock_add(e, "Mul", DPT_IN(op->inputs[0], dpt_stock_reciprocal(e, op->inputs[1])), DPT_IN(op->outputs[0]),
-                  dpt_stock_attrs(e, op, "broadcast axis"));
+    dpt_stock_add(e, "Mul", DPT_IN(DPT_INPUT(op, "a"), dpt_stock_reciprocal(e, DPT_INPUT(op, "b"))),
+                  DPT_IN(DPT_OUTPUT(op, "y")), dpt_stock_attrs(e, op, "broadcast axis"));
     return DPT_OK;
 }
 
 /* Caffe2's own op sums only over leading and trailing axes. */
 static dpt_status sum_reduce_like(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_value *x = op->inputs[0], *like = op->inputs[1];
+    dpt_value *x = DPT_INPUT(op, "x"), *like = DPT_INPUT(op, "like");
     if (!dpt_shape_known(&x->shape) || !dpt_shape_known(&like->shape))
         return as_is(e, op);
     int64_t axes[DPT_MAX_RANK];
-    int count = 0, offset = dpt_broadcast_offset(op, 1, like->shape.rank, x->shape.rank);
+    int count = 0, offset = dpt_broadcast_offset(dpt_op_int(op, "axis"), &like->shape, &x->shape);
     for (int i = 0; i < x->shape.rank; i++)
         if (i < offset || i - offset >= like->shape.rank || like->shape.dims[i - offset] < x->shape.dims[i])
             axes[count++] = i;
     if (count)
         x = dpt_stock(e, "ReduceSum", DPT_IN(x), DPT_ATTRS(DPT_INTS("axes", axes, count)));
-    dpt_stock_finish(e, op->outputs[0], dpt_stock_binary(e, "ResizeLike", x, like));
+    dpt_stock_finish(e, DPT_OUTPUT(op, "y"), dpt_stock_binary(e, "ResizeLike", x, like));
     return DPT_OK;
 }
 
 /* A stored shape may spell out the whole batch, so the inferred one is used where there is one. */
 static dpt_status reshape(dpt_exporter *e, const dpt_op *op)
 {
-    const dpt_value *y = op->outputs[0], *given = op->inputs[1];
+    const dpt_value *y = DPT_OUTPUT(op, "y"), *given = DPT_INPUT(op, "shape");
     if (!given || given->type == DPT_HANDLE)
         return as_is(e, op);
     if (dpt_shape_known(&y->shape)) {
-        dpt_stock_add(e, op->type, DPT_IN(op->inputs[0]), DPT_IN(op->outputs[0], op->outputs[1]),
+        dpt_stock_add(e, op->type, DPT_IN(DPT_INPUT(op, "x")), DPT_IN(DPT_OUTPUT(op, "y"), DPT_OUTPUT(op, "old_shape")),
                       DPT_ATTRS(DPT_INTS("shape", y->shape.dims, y->shape.rank)));
         return DPT_OK;
     }
@@ -130,8 +129,9 @@ void dpt_stock_take_rows(dpt_exporter *e, dpt_value *whole, dpt_value *rows)
     slice->device_attrs = DPT_NEW(e->arena, dpt_attrs, (size_t)devices);
     for (int64_t device = 0; device < devices; device++) {
         dpt_shape starts = {rows->shape.rank}, ends = rows->shape;
-        starts.dims[0] = (e->job->shard_id * devices + device) * rows->shape.dims[0];
-        ends.dims[0] += starts.dims[0];
+        int axis = rows->split.axis;
+        starts.dims[axis] = (e->job->shard_id * devices + device) * rows->shape.dims[axis];
+        ends.dims[axis] += starts.dims[axis];
         dpt_attr_set(e->arena, &slice->device_attrs[device], DPT_INTS("starts", starts.dims, starts.rank));
         dpt_attr_set(e->arena, &slice->device_attrs[device], DPT_INTS("ends", ends.dims, ends.rank));
     }
@@ -139,11 +139,14 @@ void dpt_stock_take_rows(dpt_exporter *e, dpt_value *whole, dpt_value *rows)
 
 static dpt_status take_rows(dpt_exporter *e, const dpt_op *op)
 {
-    if (!dpt_shape_known(&op->outputs[0]->shape))
+    if (!dpt_shape_known(&DPT_OUTPUT(op, "y")->shape))
         return dpt_error("'%s' must be cut to each device's rows, but its shape is unknown; give --init and --input, "
                          "or make it an input",
-                         op->inputs[0]->name);
-    dpt_stock_take_rows(e, op->inputs[0], op->outputs[0]);
+                         DPT_INPUT(op, "x")->name);
+    if (DPT_OUTPUT(op, "y")->split.outer > 1)
+        return dpt_error("'%s' holds the batch inside an axis, where Caffe2 cannot cut it; run this net with dpt-run",
+                         DPT_INPUT(op, "x")->name);
+    dpt_stock_take_rows(e, DPT_INPUT(op, "x"), DPT_OUTPUT(op, "y"));
     return DPT_OK;
 }
 
@@ -157,8 +160,8 @@ static dpt_status collective(dpt_exporter *e, const dpt_op *op)
 /* The nets run one op at a time, so the counter needs no mutex. */
 static dpt_status count(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_stock_add(e, "Iter", DPT_IN(op->inputs[op->input_count - 1]), DPT_IN(op->outputs[0]), DPT_NO_ATTRS)->in_place =
-        "00";
+    dpt_stock_add(e, "Iter", DPT_IN(DPT_INPUT(op, "counter")), DPT_IN(DPT_OUTPUT(op, "new_counter")), DPT_NO_ATTRS)
+        ->in_place = "00";
     return DPT_OK;
 }
 
@@ -166,10 +169,10 @@ static dpt_status count(dpt_exporter *e, const dpt_op *op)
 static dpt_status constant_fill(dpt_exporter *e, const dpt_op *op)
 {
     dpt_stock_op *fill = add_as_is(e, op);
-    const dpt_attr *value = dpt_attr_find(&op->attrs, "value");
-    dpt_type type = op->outputs[0]->type;
+    const dpt_attr *value = dpt_op_attr(op, "value");
+    dpt_type type = DPT_OUTPUT(op, "y")->type;
     bool is_real = type == DPT_FLOAT || type == DPT_DOUBLE;
-    if (value && dpt_shape_known(&op->outputs[0]->shape) && is_real != (value->kind == DPT_ATTR_FLOAT))
+    if (value && dpt_shape_known(&DPT_OUTPUT(op, "y")->shape) && is_real != (value->kind == DPT_ATTR_FLOAT))
         dpt_attr_set(e->arena, &fill->attrs,
                      is_real ? DPT_NUMBER("value", value->integer) : DPT_INT("value", (int64_t)value->number));
     return DPT_OK;
@@ -179,11 +182,11 @@ static dpt_status given_fill(dpt_exporter *e, const dpt_op *op)
 {
     static const char *const types[DPT_TYPE_COUNT] = {
         [DPT_FLOAT] = "GivenTensorFill", [DPT_INT32] = "GivenTensorIntFill", [DPT_INT64] = "GivenTensorInt64Fill"};
-    const dpt_value *y = op->outputs[0];
-    int64_t index = dpt_attr_int(&op->attrs, "tensor", -1);
+    const dpt_value *y = DPT_OUTPUT(op, "y");
+    int64_t index = dpt_op_int(op, "tensor");
     if (index < 0 || !types[y->type])
         return dpt_error("expected floats or integers of a known shape in '%s'; give the op a 'shape'", y->name);
-    dpt_stock_add(e, types[y->type], DPT_NO_INPUTS, DPT_IN(op->outputs[0]),
+    dpt_stock_add(e, types[y->type], DPT_NO_INPUTS, DPT_IN(DPT_OUTPUT(op, "y")),
                   DPT_ATTRS(DPT_INTS("shape", y->shape.dims, y->shape.rank)))
         ->values = &e->model->tensors.items[index];
     return DPT_OK;
@@ -192,17 +195,18 @@ static dpt_status given_fill(dpt_exporter *e, const dpt_op *op)
 /* Each device draws its own numbers, so a step shares those that must be the same on all. */
 static dpt_status random_fill(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_value *y = dpt_stock(e, op->type, DPT_IN(op->inputs[0]), dpt_stock_attrs(e, op, "shape mean std min max"));
-    float keep = dpt_attr_float(&op->attrs, "keep", 1);
+    dpt_value *y =
+        dpt_stock(e, op->type, DPT_IN(DPT_INPUT(op, "like")), dpt_stock_attrs(e, op, "shape mean std min max"));
+    float keep = dpt_op_takes(op, "keep") ? dpt_op_float(op, "keep") : 1;
     if (keep < 1) {
         dpt_value *draw = dpt_stock_affine(e, dpt_stock_unary(e, "UniformFill", y), -1, keep);
         y = dpt_stock_binary(e, "Mul", y, dpt_stock_unary(e, "Sign", dpt_stock_unary(e, "Relu", draw)));
     }
-    if (dpt_attr_int(&op->attrs, "unit_rows", 0))
+    if (dpt_op_takes(op, "unit_rows") && dpt_op_int(op, "unit_rows"))
         y = dpt_stock_binary(e, "ResizeLike", dpt_stock_unary(e, "NormalizeL1", dpt_stock_unary(e, "Flatten", y)), y);
-    if (e->net != DPT_NET_INIT && op->outputs[0]->placement == DPT_REPLICATED && dpt_model_replicas(e->model) > 1)
+    if (e->net != DPT_NET_INIT && DPT_OUTPUT(op, "y")->placement == DPT_REPLICATED && dpt_model_replicas(e->model) > 1)
         y = dpt_stock_collective(e, "Broadcast", y, NULL);
-    dpt_stock_finish(e, op->outputs[0], y);
+    dpt_stock_finish(e, DPT_OUTPUT(op, "y"), y);
     return DPT_OK;
 }
 
@@ -237,11 +241,6 @@ static const struct {
     [DPT_OP_STORED_MOMENTS] = {nothing},
     [DPT_OP_RUNNING_MOMENTS] = {dpt_spell_running_moments, "keep gain batches"},
 
-    BOTH(DPT_OP_RELU, as_is),
-    BOTH(DPT_OP_LEAKY_RELU, as_is, "alpha"),
-    BOTH(DPT_OP_ELU, as_is, "alpha"),
-    BOTH(DPT_OP_SIGMOID, as_is),
-    BOTH(DPT_OP_TANH, as_is),
     BOTH(DPT_OP_SOFTMAX, dpt_spell_softmax, "axis spatial"),
     BOTH(DPT_OP_PRELU, as_is),
 
@@ -312,7 +311,7 @@ static const struct {
 
 static dpt_stock_op *add_as_is(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_op_kind kind = (dpt_op_kind)(op->info - dpt_ops);
+    dpt_op_kind kind = op->signature->kind;
     dpt_values outputs = {op->outputs, op->output_count};
     while (spellings[kind].drops_outputs && !outputs.items[outputs.count - 1])
         outputs.count--;
@@ -324,7 +323,9 @@ static dpt_stock_op *add_as_is(dpt_exporter *e, const dpt_op *op)
 
 dpt_status dpt_spell(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_op_kind kind = (dpt_op_kind)(op->info - dpt_ops);
+    dpt_op_kind kind = op->signature->kind;
+    if (dpt_op_has(op, DPT_IS_ELEMENTWISE) && !dpt_op_has(op, DPT_IS_INTERNAL))
+        return as_is(e, op);
     if (!spellings[kind].spell)
         return dpt_error("stock Caffe2 has no op for dpt's %s; run this net with dpt-run", op->type);
     DPT_FOR (attr, op->attrs)

@@ -25,11 +25,11 @@ static dpt_value *clip_to_unit(dpt_exporter *e, dpt_value *x)
 
 static dpt_value *apply_policy(dpt_exporter *e, const dpt_op *op, dpt_value *counter)
 {
-    const char *policy = dpt_attr_text(&op->attrs, "policy", "");
-    double base = dpt_attr_float(&op->attrs, "base_lr", 0), gamma = dpt_attr_float(&op->attrs, "gamma", 0);
-    int64_t end = dpt_attr_int(&op->attrs, "max_iter", 0);
+    const char *policy = dpt_op_text(op, "policy");
+    double base = dpt_op_float(op, "base_lr"), gamma = dpt_op_float(op, "gamma");
+    int64_t end = dpt_op_attr(op, "max_iter") ? dpt_op_int(op, "max_iter") : 0;
     if (dpt_equal(policy, "multistep")) {
-        const dpt_attr *steps = dpt_attr_find(&op->attrs, "steps");
+        const dpt_attr *steps = dpt_op_attr(op, "steps");
         dpt_value *rate = dpt_stock_fill(e, DPT_SCALAR, base);
         for (size_t i = 0; steps && i < steps->count; i++) {
             dpt_value *passed = clip_to_unit(e, progress(e, counter, 1 - steps->ints[i], 1));
@@ -39,7 +39,7 @@ static dpt_value *apply_policy(dpt_exporter *e, const dpt_op *op, dpt_value *cou
         return rate;
     }
     if (dpt_equal(policy, "sigmoid")) {
-        dpt_value *x = progress(e, counter, -dpt_attr_int(&op->attrs, "stepsize", 0), gamma);
+        dpt_value *x = progress(e, counter, -dpt_op_int(op, "stepsize"), gamma);
         return dpt_stock_affine(e, dpt_stock_unary(e, "Sigmoid", x), base, 0);
     }
     if (dpt_equal(policy, "cosine") && end) {
@@ -52,12 +52,12 @@ static dpt_value *apply_policy(dpt_exporter *e, const dpt_op *op, dpt_value *cou
 
 dpt_status dpt_spell_learning_rate(dpt_exporter *e, const dpt_op *op)
 {
-    int64_t warmup = dpt_attr_int(&op->attrs, "warmup", 0);
-    dpt_value *counter = shift_counter(e, op->inputs[0], dpt_attr_int(&op->attrs, "offset", 0));
+    int64_t warmup = dpt_op_int(op, "warmup");
+    dpt_value *counter = shift_counter(e, DPT_INPUT(op, "counter"), dpt_op_int(op, "offset"));
     dpt_value *rate = apply_policy(e, op, counter);
     if (warmup)
         rate = dpt_stock_binary(e, "Mul", rate, clip_to_unit(e, progress(e, counter, 1, 1 / (double)warmup)));
-    dpt_stock_finish(e, op->outputs[0], rate);
+    dpt_stock_finish(e, DPT_OUTPUT(op, "rate"), rate);
     return DPT_OK;
 }
 
@@ -72,22 +72,24 @@ static dpt_value *blend(dpt_exporter *e, dpt_value *output, double a, dpt_value 
 
 static dpt_value *clipped_and_decayed(dpt_exporter *e, const dpt_op *op)
 {
-    dpt_value *w = op->inputs[0], *g = op->inputs[3] ? op->inputs[3] : dpt_stock_fill_like(e, w, 0);
-    float decay = dpt_attr_float(&op->attrs, "decay", 0);
-    if (op->inputs[6])
-        g = dpt_stock_along(e, "Mul", g, op->inputs[6], -1);
+    dpt_value *w = DPT_INPUT(op, "w"),
+              *g = DPT_INPUT(op, "gradient") ? DPT_INPUT(op, "gradient") : dpt_stock_fill_like(e, w, 0);
+    float decay = dpt_op_float(op, "decay");
+    if (DPT_INPUT(op, "factor"))
+        g = dpt_stock_along(e, "Mul", g, DPT_INPUT(op, "factor"), -1);
     if (decay == 0)
         return g;
-    dpt_value *penalty = dpt_attr_int(&op->attrs, "l1", 0) ? dpt_stock_unary(e, "Sign", w) : w;
+    dpt_value *penalty = dpt_op_int(op, "l1") ? dpt_stock_unary(e, "Sign", w) : w;
     return blend(e, NULL, 1, g, dpt_stock_fill(e, DPT_SCALAR, decay), penalty);
 }
 
 /* G over the root of its running mean square. */
 static dpt_value *rms_step(dpt_exporter *e, const dpt_op *op, dpt_value *g, bool epsilon_inside)
 {
-    double keep = dpt_attr_float(&op->attrs, "momentum2", 1), epsilon = dpt_attr_float(&op->attrs, "epsilon", 0);
+    double keep = dpt_op_float(op, "momentum2"), epsilon = dpt_op_float(op, "epsilon");
     dpt_value *squares = dpt_stock_unary(e, "Sqr", g);
-    squares = blend(e, op->outputs[1], keep, op->inputs[1], dpt_stock_fill(e, DPT_SCALAR, 1 - keep), squares);
+    squares =
+        blend(e, DPT_OUTPUT(op, "new_h"), keep, DPT_INPUT(op, "h"), dpt_stock_fill(e, DPT_SCALAR, 1 - keep), squares);
     dpt_value *root = dpt_stock_unary(e, "Sqrt", dpt_stock_affine(e, squares, 1, epsilon_inside ? epsilon : 0));
     return dpt_stock_binary(e, "Div", g, dpt_stock_affine(e, root, 1, epsilon_inside ? 0 : epsilon));
 }
@@ -95,15 +97,17 @@ static dpt_value *rms_step(dpt_exporter *e, const dpt_op *op, dpt_value *g, bool
 /* MomentumSGDUpdate subtracts the rate times the step, and all the others add it. */
 dpt_status dpt_spell_update(dpt_exporter *e, const dpt_op *op)
 {
-    const char *rule = dpt_attr_text(&op->attrs, "rule", "");
+    const char *rule = dpt_op_text(op, "rule");
     bool subtracts = dpt_has_word("sgd nesterov", rule);
-    float momentum = dpt_attr_float(&op->attrs, "momentum", 0), lr_mult = dpt_attr_float(&op->attrs, "lr_mult", 1);
-    dpt_attr epsilon = DPT_NUMBER("epsilon", dpt_attr_float(&op->attrs, "epsilon", 0));
-    dpt_value *w = op->inputs[0], *h = op->inputs[1], *v = op->inputs[2], *g = clipped_and_decayed(e, op);
-    dpt_value *rate = dpt_stock_affine(e, op->inputs[4], subtracts ? lr_mult : -lr_mult, 0);
-    dpt_values results = {op->outputs, v ? 3 : 2};
+    float momentum = dpt_op_float(op, "momentum"), lr_mult = dpt_op_float(op, "lr_mult");
+    dpt_attr epsilon = DPT_NUMBER("epsilon", dpt_op_float(op, "epsilon"));
+    dpt_value *w = DPT_INPUT(op, "w"), *h = DPT_INPUT(op, "h"), *v = DPT_INPUT(op, "v"),
+              *g = clipped_and_decayed(e, op);
+    dpt_value *rate = dpt_stock_affine(e, DPT_INPUT(op, "rate"), subtracts ? lr_mult : -lr_mult, 0);
+    dpt_values results = {op->outputs, op->output_count - !v};
     if (subtracts) {
-        dpt_stock_add(e, "MomentumSGDUpdate", DPT_IN(g, h, rate, w), DPT_IN(NULL, op->outputs[1], op->outputs[0]),
+        dpt_stock_add(e, "MomentumSGDUpdate", DPT_IN(g, h, rate, w),
+                      DPT_IN(NULL, DPT_OUTPUT(op, "new_h"), DPT_OUTPUT(op, "new_w")),
                       DPT_ATTRS(DPT_NUMBER("momentum", momentum), DPT_INT("nesterov", dpt_equal(rule, "nesterov"))))
             ->in_place = "00 11 32";
     } else if (dpt_equal(rule, "adagrad")) {
@@ -113,13 +117,13 @@ dpt_status dpt_spell_update(dpt_exporter *e, const dpt_op *op)
                       DPT_ATTRS(epsilon, DPT_NUMBER("decay", momentum)))
             ->in_place = "00 11 22";
     } else if (dpt_equal(rule, "adam")) { /* Caffe2 adds 1 to the counter */
-        dpt_value *counter = shift_counter(e, op->inputs[5], dpt_attr_int(&op->attrs, "offset", 0) - 1);
-        dpt_stock_add(e, "Adam", DPT_IN(w, h, v, g, rate, counter), results,
-                      DPT_ATTRS(epsilon, DPT_NUMBER("beta1", momentum),
-                                DPT_NUMBER("beta2", dpt_attr_float(&op->attrs, "momentum2", 1))))
+        dpt_value *counter = shift_counter(e, DPT_INPUT(op, "counter"), dpt_op_int(op, "offset") - 1);
+        dpt_stock_add(
+            e, "Adam", DPT_IN(w, h, v, g, rate, counter), results,
+            DPT_ATTRS(epsilon, DPT_NUMBER("beta1", momentum), DPT_NUMBER("beta2", dpt_op_float(op, "momentum2"))))
             ->in_place = "00 11 22";
     } else if (dpt_has_word("plain rmsprop rmsprop_caffe2", rule)) {
-        blend(e, op->outputs[0], 1, w, rate, h ? rms_step(e, op, g, dpt_equal(rule, "rmsprop_caffe2")) : g);
+        blend(e, DPT_OUTPUT(op, "new_w"), 1, w, rate, h ? rms_step(e, op, g, dpt_equal(rule, "rmsprop_caffe2")) : g);
     } else {
         return dpt_error("stock Caffe2 has no update rule '%s'; choose another, or run this net with dpt-run", rule);
     }
@@ -128,14 +132,14 @@ dpt_status dpt_spell_update(dpt_exporter *e, const dpt_op *op)
 
 dpt_status dpt_spell_accumulate(dpt_exporter *e, const dpt_op *op)
 {
-    if (!dpt_shape_known(&op->inputs[0]->shape))
+    if (!dpt_shape_known(&DPT_INPUT(op, "x")->shape))
         return dpt_error("--accumulate needs the shape of '%s', which is unknown; give --init and --input, or use a "
                          "larger batch",
-                         op->inputs[0]->name);
+                         DPT_INPUT(op, "x")->name);
     e->net = DPT_NET_CLEAR;
-    dpt_value *total = dpt_stock_fill(e, op->inputs[0]->shape, 0);
+    dpt_value *total = dpt_stock_fill(e, DPT_INPUT(op, "x")->shape, 0);
     e->net = DPT_NET_BATCH;
-    blend(e, op->outputs[0], dpt_attr_float(&op->attrs, "keep", 1), total,
-          dpt_stock_fill(e, DPT_SCALAR, dpt_attr_float(&op->attrs, "scale", 1)), op->inputs[0]);
+    blend(e, DPT_OUTPUT(op, "total"), dpt_op_float(op, "keep"), total,
+          dpt_stock_fill(e, DPT_SCALAR, dpt_op_float(op, "scale")), DPT_INPUT(op, "x"));
     return DPT_OK;
 }

@@ -95,7 +95,9 @@ def main(bench: Bench, args: argparse.Namespace) -> None:
             sys.exit(f"bench: error: none of those peers runs {' in '.join(case)}")
         for folder in (PEERS / SETUPS[setup][1] for setup in chosen):
             if not (folder / "bin/python").exists():
-                sys.exit(f"bench: error: there is no peer in {folder}; tools/dev/bench/README.md says how to install it")
+                sys.exit(
+                    f"bench: error: there is no peer in {folder}; tools/dev/bench/README.md says how to install it"
+                )
     print("| Workload | dpt, samples/s | Peers, samples/s | Ratio to the fastest |\n|---|---|---|---|")
     rows = []
     for case, chosen in setups.items():

@@ -33,7 +33,7 @@ else
 
 # The default is PTX for the oldest GPU that the toolkit knows, which the driver compiles for a newer one at first use.
 CUDA_ARCH ?= $(if $(filter bundle gpu-check,$(MAKECMDGOALS)),all,$(firstword $(shell $(NVCC) --list-gpu-arch)))
-NVCC_FLAGS = -std=c++17 -O2 -I. -arch=$(patsubst all,all-major,$(CUDA_ARCH)) -MMD -MP \
+NVCC_FLAGS = -std=c++17 -O2 -I. -I$(BUILD)/gen -arch=$(patsubst all,all-major,$(CUDA_ARCH)) -MMD -MP \
 	$(addprefix -Xcompiler=,-fPIC $(WARNINGS)) $(if $(WERROR),--Werror=all-warnings)
 CUDA_KERNELS := $(basename $(wildcard runtime/cuda/*.cu))
 CUDA_MODULE := $(BUILD)/lib/dpt/libdpt-cuda.so

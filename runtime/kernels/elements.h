@@ -1,10 +1,35 @@
-/* The two 16-bit types, and loss scaling. Rounding is to the nearest, with ties to even; NaN stays NaN. */
-#ifndef DPT_RUNTIME_KERNELS_FORMULAS_PRECISION_H
-#define DPT_RUNTIME_KERNELS_FORMULAS_PRECISION_H
+/* Elements of any type, for formulas. Rounding to 16 bits is to the nearest, with ties to even; NaN stays NaN. */
+#ifndef DPT_RUNTIME_KERNELS_ELEMENTS_H
+#define DPT_RUNTIME_KERNELS_ELEMENTS_H
 
 #include "runtime/kernels/formulas.h"
 
-#include <string.h>
+/* dpt_type's numbers; support/shape.h is not C++. */
+enum { DPT_AS_FLOAT = 1, DPT_AS_INT32, DPT_AS_INT64, DPT_AS_UINT8, DPT_AS_DOUBLE };
+
+DPT_PORTABLE double dpt_load(const void *data, int type, int64_t i)
+{
+    return type == DPT_AS_FLOAT   ? ((const float *)data)[i]
+           : type == DPT_AS_INT32 ? ((const int32_t *)data)[i]
+           : type == DPT_AS_INT64 ? (double)((const int64_t *)data)[i]
+           : type == DPT_AS_UINT8 ? ((const uint8_t *)data)[i]
+                                  : ((const double *)data)[i];
+}
+
+/* What an integer cannot hold, NaN too, becomes its lowest value, which is no valid label. */
+DPT_PORTABLE void dpt_store(void *data, int type, int64_t i, double value)
+{
+    if (type == DPT_AS_FLOAT)
+        ((float *)data)[i] = (float)value;
+    else if (type == DPT_AS_INT32)
+        ((int32_t *)data)[i] = fabs(value) < 2147483648.0 ? (int32_t)value : INT32_MIN;
+    else if (type == DPT_AS_INT64)
+        ((int64_t *)data)[i] = fabs(value) < 9223372036854775808.0 ? (int64_t)value : INT64_MIN;
+    else if (type == DPT_AS_UINT8)
+        ((uint8_t *)data)[i] = fabs(value) < 2147483648.0 ? (uint8_t)(int32_t)value : 0;
+    else
+        ((double *)data)[i] = value;
+}
 
 DPT_PORTABLE uint32_t dpt_bits_of(float x)
 {
@@ -48,42 +73,6 @@ DPT_PORTABLE float dpt_widen(dpt_precision from, uint32_t bits)
     uint32_t size = half < 0x400U ? dpt_bits_of((float)half / 16777216.0F)
                                   : (half << 13) + (half < 0x7c00U ? 0x38000000U : 0x70000000U);
     return dpt_float_of(size | (bits & 0x8000U) << 16);
-}
-
-/* y, x: floats, of which y's are those that bf16 can hold. */
-DPT_MAP(round_to_bf16)
-{
-    DPT_EACH (i)
-        DPT_FLOATS_AT(0)[i] = dpt_widen(DPT_IN_BF16, dpt_narrow(DPT_IN_BF16, DPT_FLOATS_AT(1)[i]));
-}
-
-/* y in 16 bits, x */
-DPT_MAP(narrow)
-{
-    DPT_EACH (i)
-        ((uint16_t *)a->p[0])[i] = dpt_narrow(a->precision, DPT_FLOATS_AT(1)[i]);
-}
-
-/* y, x in 16 bits */
-DPT_MAP(widen)
-{
-    DPT_EACH (i)
-        DPT_FLOATS_AT(0)[i] = dpt_widen(a->precision, ((const uint16_t *)a->p[1])[i]);
-}
-
-/* scale, good steps, both in place; the reciprocal of the old scale, skip, the sum of the gradients' squares. The scale
- * doubles after alpha good steps, up to 2^24. What is not finite at 2^-14 is no overflow of the scale's making: it goes
- * on to the weights, where it ends the run, which would otherwise skip every step in silence. */
-DPT_MAP(loss_scale)
-{
-    float scale = *DPT_FLOATS_AT(0);
-    int64_t *good_steps = (int64_t *)a->p[1];
-    bool skips = (dpt_bits_of(*DPT_FLOATS_AT(4)) & 0x7f800000U) == 0x7f800000U && scale > 1.0F / 16384;
-    bool is_due = !skips && *good_steps + 1 >= (int64_t)a->alpha;
-    *DPT_FLOATS_AT(0) = skips ? scale / 2 : is_due && scale < 16777216.0F ? scale * 2 : scale;
-    *good_steps = skips || is_due ? 0 : *good_steps + 1;
-    *DPT_FLOATS_AT(2) = 1 / scale;
-    *DPT_FLOATS_AT(3) = (float)skips;
 }
 
 #endif

@@ -1,17 +1,16 @@
-/* Shape rules of the layers. Images are NCHW: the importer has switched any others. */
+/* FC, convolutions, pooling, LRN and Dropout. Images are NCHW: the importer has switched any others. */
 #include "compiler/ops/rules.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-dpt_status dpt_infer_fc(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_fc(dpt_arena *arena, dpt_op *op)
 {
-    const dpt_value *x = op->inputs[0], *w = op->inputs[1];
+    const dpt_value *x = DPT_INPUT(op, "x"), *w = DPT_INPUT(op, "w");
     int axis;
-    DPT_TRY(dpt_expect_default(op, "axis_w", 1));
-    DPT_TRY(dpt_infer_axis(arena, op, 1, x->shape.rank, &axis));
+    DPT_TRY(dpt_infer_axis(arena, op, x->shape.rank, &axis));
     DPT_TRY(dpt_expect_rank(w, 2, DPT_MAX_RANK));
-    bool transpose = dpt_attr_int(&op->attrs, "transpose", 0);
+    bool transpose = dpt_op_int(op, "transpose");
     int64_t rows = w->shape.dims[0], columns = dpt_shape_span(&w->shape, 1, w->shape.rank);
     int64_t in = transpose ? rows : columns, out = transpose ? columns : rows;
     if (in != dpt_shape_span(&x->shape, axis, x->shape.rank))
@@ -20,8 +19,8 @@ dpt_status dpt_infer_fc(dpt_arena *arena, dpt_op *op)
     dpt_shape y = x->shape;
     y.rank = axis + 1;
     y.dims[axis] = out;
-    dpt_infer_set(op, 0, y);
-    return dpt_expect_count(op->inputs[2], DPT_SHAPE(out));
+    dpt_infer_set(op, "y", y);
+    return dpt_expect_count(DPT_INPUT(op, "bias"), DPT_SHAPE(out));
 }
 
 typedef struct {
@@ -30,38 +29,40 @@ typedef struct {
 
 enum { PAD_GIVEN, PAD_VALID, PAD_SAME, PAD_CAFFE, MAX_WINDOW = 1 << 20 };
 
-/* Reads NAME, or NAME_x for each x of SIDES, or the list NAMEs, over the defaults in VALUES. Leaves only the list. */
+/* Reads NAME, or NAME_x for each x of SIDES, or the list NAMEs. What none gives is from OTHERWISE, or if that is NULL
+ * the default. Leaves only the list. */
 static dpt_status read_sizes(dpt_arena *arena, dpt_op *op, const char *name, const char *sides, int64_t least,
-                             int64_t *values)
+                             const int64_t *otherwise, int64_t *out_values)
 {
     size_t count = strlen(sides);
     const char *list_name = dpt_arena_format(arena, "%ss", name);
-    const dpt_attr *list = dpt_attr_find(&op->attrs, list_name);
+    const dpt_attr *list = dpt_op_attr(op, list_name);
     if (list && list->count != count)
         return dpt_error("expected %zu numbers in '%s', found %zu; only 2-D windows are implemented", count, list_name,
                          list->count);
-    const int64_t *listed = list ? list->ints : values;
+    const int64_t *listed = list ? list->ints : otherwise;
     for (size_t i = 0; i < count; i++) {
         char side[16];
         snprintf(side, sizeof side, "%s_%c", name, sides[i]);
-        values[i] = dpt_attr_int(&op->attrs, name, dpt_attr_int(&op->attrs, side, listed[i]));
+        const dpt_attr *given = dpt_op_attr(op, name) ? dpt_op_attr(op, name) : dpt_op_attr(op, side);
+        out_values[i] = given ? given->integer : listed ? listed[i] : dpt_op_int(op, list_name);
         dpt_attr_remove(&op->attrs, side);
-        if (values[i] < least || values[i] > MAX_WINDOW)
+        if (out_values[i] < least || out_values[i] > MAX_WINDOW)
             return dpt_error("expected a %s from %" PRId64 " to %d, found %" PRId64, name, least, MAX_WINDOW,
-                             values[i]);
+                             out_values[i]);
     }
     dpt_attr_remove(&op->attrs, name);
-    dpt_attr_set(arena, &op->attrs, DPT_INTS(list_name, values, count));
+    dpt_attr_set(arena, &op->attrs, DPT_INTS(list_name, out_values, count));
     return DPT_OK;
 }
 
 static dpt_status read_window(dpt_arena *arena, dpt_op *op, const int64_t *kernel, int64_t least_kernel, window *w)
 {
-    *w = (window){{kernel[0], kernel[1]}, {1, 1}, {1, 1}};
-    DPT_TRY(read_sizes(arena, op, "kernel", "hw", least_kernel, w->kernel));
-    DPT_TRY(read_sizes(arena, op, "stride", "hw", 1, w->stride));
-    DPT_TRY(read_sizes(arena, op, "dilation", "hw", 1, w->dilation));
-    return read_sizes(arena, op, "pad", "tlbr", 0, w->pad);
+    *w = (window){0};
+    DPT_TRY(read_sizes(arena, op, "kernel", "hw", least_kernel, kernel, w->kernel));
+    DPT_TRY(read_sizes(arena, op, "stride", "hw", 1, NULL, w->stride));
+    DPT_TRY(read_sizes(arena, op, "dilation", "hw", 1, NULL, w->dilation));
+    return read_sizes(arena, op, "pad", "tlbr", 0, NULL, w->pad);
 }
 
 static int64_t reach(const window *w, int axis)
@@ -72,9 +73,9 @@ static int64_t reach(const window *w, int axis)
 /* Sets the sizes of Y's last two axes, and turns VALID and SAME padding into numbers. */
 static dpt_status slide(dpt_arena *arena, dpt_op *op, window *w, dpt_shape *y)
 {
-    const dpt_value *x = op->inputs[0];
-    bool caffe = dpt_attr_int(&op->attrs, "caffe", 0);
-    int64_t mode = caffe ? PAD_CAFFE : dpt_attr_int(&op->attrs, "legacy_pad", PAD_GIVEN);
+    const dpt_value *x = DPT_INPUT(op, "x");
+    bool caffe = dpt_op_takes(op, "caffe") && dpt_op_int(op, "caffe");
+    int64_t mode = caffe ? PAD_CAFFE : dpt_op_int(op, "legacy_pad");
     if (mode < PAD_GIVEN || mode > PAD_CAFFE)
         return dpt_error("expected a legacy_pad from 0 to 3, found %" PRId64, mode);
     for (int axis = 0; axis < 2; axis++) {
@@ -103,14 +104,14 @@ static dpt_status slide(dpt_arena *arena, dpt_op *op, window *w, dpt_shape *y)
 
 static dpt_status read_filter(dpt_arena *arena, dpt_op *op, window *out_window, int64_t *out_groups)
 {
-    const dpt_value *w = op->inputs[1];
-    DPT_TRY(dpt_expect_rank(op->inputs[0], 4, 4));
+    const dpt_value *w = DPT_INPUT(op, "w");
+    DPT_TRY(dpt_expect_rank(DPT_INPUT(op, "x"), 4, 4));
     DPT_TRY(dpt_expect_rank(w, 4, 4));
     DPT_TRY(read_window(arena, op, w->shape.dims + 2, 1, out_window));
     if (out_window->kernel[0] != w->shape.dims[2] || out_window->kernel[1] != w->shape.dims[3])
         return dpt_error("the kernel is %" PRId64 "x%" PRId64 ", but '%s' is %s", out_window->kernel[0],
                          out_window->kernel[1], w->name, dpt_shape_text(&w->shape).text);
-    *out_groups = dpt_attr_int(&op->attrs, "group", 1);
+    *out_groups = dpt_op_int(op, "group");
     if (*out_groups < 1 || w->shape.dims[0] % *out_groups)
         return dpt_error("%" PRId64 " groups do not divide '%s', which is %s", *out_groups, w->name,
                          dpt_shape_text(&w->shape).text);
@@ -119,7 +120,7 @@ static dpt_status read_filter(dpt_arena *arena, dpt_op *op, window *out_window, 
 
 static dpt_status expect_channels(const dpt_op *op, int64_t channels)
 {
-    const dpt_value *x = op->inputs[0], *w = op->inputs[1];
+    const dpt_value *x = DPT_INPUT(op, "x"), *w = DPT_INPUT(op, "w");
     if (x->shape.dims[1] == channels)
         return DPT_OK;
     return dpt_error("'%s' (%s) expects %" PRId64 " channel%s, but '%s' is %s; check the shape of the input", w->name,
@@ -127,30 +128,29 @@ static dpt_status expect_channels(const dpt_op *op, int64_t channels)
                      dpt_shape_text(&x->shape).text);
 }
 
-dpt_status dpt_infer_conv(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_conv(dpt_arena *arena, dpt_op *op)
 {
-    const int64_t *filter = op->inputs[1]->shape.dims;
+    const int64_t *filter = DPT_INPUT(op, "w")->shape.dims;
     window w;
     int64_t groups = 1;
     DPT_TRY(read_filter(arena, op, &w, &groups));
     DPT_TRY(expect_channels(op, filter[1] * groups));
-    if (dpt_attr_int(&op->attrs, "legacy_pad", 0) == PAD_CAFFE)
+    if (dpt_op_int(op, "legacy_pad") == PAD_CAFFE)
         return dpt_error("legacy_pad=3 is implemented only for pooling");
-    dpt_shape y = DPT_SHAPE(op->inputs[0]->shape.dims[0], filter[0], 0, 0);
+    dpt_shape y = DPT_SHAPE(DPT_INPUT(op, "x")->shape.dims[0], filter[0], 0, 0);
     DPT_TRY(slide(arena, op, &w, &y));
-    dpt_infer_set(op, 0, y);
-    return dpt_expect_count(op->inputs[2], DPT_SHAPE(filter[0]));
+    dpt_infer_set(op, "y", y);
+    return dpt_expect_count(DPT_INPUT(op, "bias"), DPT_SHAPE(filter[0]));
 }
 
-dpt_status dpt_infer_conv_transpose(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_conv_transpose(dpt_arena *arena, dpt_op *op)
 {
-    const int64_t *x = op->inputs[0]->shape.dims, *filter = op->inputs[1]->shape.dims;
+    const int64_t *x = DPT_INPUT(op, "x")->shape.dims, *filter = DPT_INPUT(op, "w")->shape.dims;
     window w = {0};
     int64_t groups = 1;
-    DPT_TRY(dpt_expect_default(op, "legacy_pad", 0));
     DPT_TRY(read_filter(arena, op, &w, &groups));
     DPT_TRY(expect_channels(op, filter[0]));
-    DPT_TRY(read_sizes(arena, op, "adj", "hw", 0, w.adj));
+    DPT_TRY(read_sizes(arena, op, "adj", "hw", 0, NULL, w.adj));
     dpt_shape y = DPT_SHAPE(x[0], filter[1] * groups, 0, 0);
     for (int axis = 0; axis < 2; axis++) {
         if (w.adj[axis] >= w.stride[axis])
@@ -158,17 +158,17 @@ dpt_status dpt_infer_conv_transpose(dpt_arena *arena, dpt_op *op)
         y.dims[2 + axis] =
             (x[2 + axis] - 1) * w.stride[axis] + reach(&w, axis) + w.adj[axis] - w.pad[axis] - w.pad[2 + axis];
     }
-    dpt_infer_set(op, 0, y);
-    return dpt_expect_count(op->inputs[2], DPT_SHAPE(y.dims[1]));
+    dpt_infer_set(op, "y", y);
+    return dpt_expect_count(DPT_INPUT(op, "bias"), DPT_SHAPE(y.dims[1]));
 }
 
-dpt_status dpt_infer_pool(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_pool(dpt_arena *arena, dpt_op *op)
 {
-    dpt_shape y = op->inputs[0]->shape;
-    bool global = dpt_attr_int(&op->attrs, "global_pooling", 0);
+    dpt_shape y = DPT_INPUT(op, "x")->shape;
+    bool global = dpt_op_int(op, "global_pooling");
     window w;
-    DPT_TRY(dpt_expect_rank(op->inputs[0], 4, 4));
-    DPT_TRY(read_window(arena, op, (int64_t[]){0, 0}, global ? 0 : 1, &w));
+    DPT_TRY(dpt_expect_rank(DPT_INPUT(op, "x"), 4, 4));
+    DPT_TRY(read_window(arena, op, NULL, global ? 0 : 1, &w));
     if (global) {
         w = (window){{y.dims[2], y.dims[3]}, {1, 1}, {1, 1}};
         dpt_attr_set(arena, &op->attrs, DPT_INTS("kernels", w.kernel, 2));
@@ -181,99 +181,51 @@ dpt_status dpt_infer_pool(dpt_arena *arena, dpt_op *op)
         if (w.pad[side] >= w.kernel[side % 2])
             return dpt_error("expected a pad below the kernel's size, found %" PRId64, w.pad[side]);
     DPT_TRY(slide(arena, op, &w, &y));
-    dpt_infer_set(op, 0, y);
+    dpt_infer_set(op, "y", y);
     return DPT_OK;
 }
 
-dpt_status dpt_infer_lrn(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_lrn(dpt_arena *arena, dpt_op *op)
 {
-    int64_t size = dpt_attr_int(&op->attrs, "size", 0);
+    int64_t size = dpt_op_int(op, "size");
     if (size < 1 || size > MAX_WINDOW || size % 2 == 0)
         return dpt_error("expected an odd size, found %" PRId64, size);
-    DPT_TRY(dpt_expect_rank(op->inputs[0], 2, DPT_MAX_RANK));
+    DPT_TRY(dpt_expect_rank(DPT_INPUT(op, "x"), 2, DPT_MAX_RANK));
     return dpt_infer_same(arena, op);
 }
 
 static dpt_status check_ratio(const dpt_op *op)
 {
-    float ratio = dpt_attr_float(&op->attrs, "ratio", 0.5F);
+    float ratio = dpt_op_float(op, "ratio");
     return ratio >= 0 && ratio < 1 ? DPT_OK : dpt_error("expected a ratio from 0 to below 1, found %g", ratio);
 }
 
-dpt_status dpt_infer_dropout(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_dropout(dpt_arena *arena, dpt_op *op)
 {
     DPT_TRY(dpt_infer_same(arena, op));
-    if (op->outputs[1])
-        op->outputs[1]->type = DPT_UINT8;
+    if (DPT_OUTPUT(op, "mask"))
+        DPT_OUTPUT(op, "mask")->type = DPT_UINT8;
     return check_ratio(op);
 }
 
-dpt_status dpt_infer_dropout_gradient(dpt_arena *arena, dpt_op *op)
+static dpt_status infer_dropout_gradient(dpt_arena *arena, dpt_op *op)
 {
-    if (!op->inputs[1] && !dpt_attr_int(&op->attrs, "is_test", 0))
+    if (!DPT_INPUT(op, "mask") && !dpt_op_int(op, "is_test"))
         return dpt_error("expected the mask as a second input, or is_test=1");
-    if (op->inputs[1])
-        DPT_TRY(dpt_expect_type(op->inputs[1], DPT_UINT8));
+    if (DPT_INPUT(op, "mask"))
+        DPT_TRY(dpt_expect_type(DPT_INPUT(op, "mask"), DPT_UINT8));
     DPT_TRY(check_ratio(op));
     return dpt_infer_same(arena, op);
 }
 
-dpt_status dpt_infer_prelu(dpt_arena *arena, dpt_op *op)
-{
-    const dpt_value *x = op->inputs[0];
-    DPT_TRY(dpt_expect_rank(x, 2, DPT_MAX_RANK));
-    dpt_infer_set(op, 0, x->shape);
-    if (dpt_shape_count(&op->inputs[1]->shape) == 1)
-        return DPT_OK;
-    return dpt_expect_count(op->inputs[1], DPT_SHAPE(x->shape.dims[1]));
-}
-
-static dpt_shape channels_of(const dpt_op *op)
-{
-    return DPT_SHAPE(op->inputs[0]->shape.dims[1]);
-}
-
-dpt_status dpt_infer_spatial_bn(dpt_arena *arena, dpt_op *op)
-{
-    DPT_TRY(dpt_expect_default(op, "num_batches", 1));
-    DPT_TRY(dpt_expect_rank(op->inputs[0], 2, DPT_MAX_RANK));
-    dpt_infer_set(op, 0, op->inputs[0]->shape);
-    for (size_t i = 1; i <= 4; i++) {
-        DPT_TRY(dpt_expect_count(op->inputs[i], channels_of(op)));
-        dpt_infer_set(op, i, i <= 2 && op->inputs[i + 2] ? op->inputs[i + 2]->shape : channels_of(op));
-    }
-    dpt_infer_set(op, 5, op->inputs[5] ? op->inputs[5]->shape : DPT_SHAPE(1));
-    return dpt_expect_count(op->inputs[5], DPT_SHAPE(1));
-}
-
-dpt_status dpt_infer_batch_norm(dpt_arena *arena, dpt_op *op)
-{
-    dpt_infer_set(op, 0, op->inputs[0]->shape);
-    dpt_infer_set(op, 1, channels_of(op));
-    dpt_infer_set(op, 2, channels_of(op));
-    dpt_infer_set(op, 3, DPT_SHAPE(2, channels_of(op).dims[0]));
-    return DPT_OK;
-}
-
-dpt_status dpt_infer_batch_norm_gradient(dpt_arena *arena, dpt_op *op)
-{
-    dpt_infer_set(op, 0, op->inputs[0]->shape);
-    dpt_infer_set(op, 1, channels_of(op));
-    dpt_infer_set(op, 2, channels_of(op));
-    dpt_infer_set(op, 3, op->inputs[0]->shape);
-    return DPT_OK;
-}
-
-dpt_status dpt_infer_channel_moments(dpt_arena *arena, dpt_op *op)
-{
-    op->outputs[0]->type = DPT_DOUBLE;
-    dpt_infer_set(op, 0, DPT_SHAPE(2, channels_of(op).dims[0]));
-    return DPT_OK;
-}
-
-dpt_status dpt_infer_stored_moments(dpt_arena *arena, dpt_op *op)
-{
-    op->outputs[0]->type = DPT_DOUBLE;
-    dpt_infer_set(op, 0, DPT_SHAPE(2, dpt_shape_count(&op->inputs[0]->shape)));
-    return DPT_OK;
-}
+const dpt_rules dpt_layer_rules[] = {
+    {DPT_OP_FC, infer_fc, dpt_follow_before_axis},
+    {DPT_OP_CONV, infer_conv, dpt_follow_first_axis},
+    {DPT_OP_CONV_TRANSPOSE, infer_conv_transpose, dpt_follow_first_axis},
+    {DPT_OP_MAX_POOL, infer_pool, dpt_follow_first_axis},
+    {DPT_OP_AVERAGE_POOL, infer_pool, dpt_follow_first_axis},
+    {DPT_OP_LRN, infer_lrn, dpt_follow_first_axis},
+    {DPT_OP_DROPOUT, infer_dropout, dpt_follow_order},
+    {DPT_OP_DROPOUT_GRADIENT, infer_dropout_gradient},
+    {DPT_OP_COUNT},
+};

@@ -1,8 +1,8 @@
 /* Questions about the layers that have a matrix or filters, for fine-tuning. */
-#ifndef DPT_COMPILER_OPS_LAYERS_H
-#define DPT_COMPILER_OPS_LAYERS_H
+#ifndef DPT_COMPILER_IR_LAYERS_H
+#define DPT_COMPILER_IR_LAYERS_H
 
-#include "compiler/ops/ops.h"
+#include "compiler/ir/op.h"
 
 static inline bool dpt_op_is_layer(const dpt_op *op)
 {
@@ -13,7 +13,7 @@ static inline bool dpt_op_is_layer(const dpt_op *op)
 static inline dpt_state *dpt_weight_behind(const dpt_value *value)
 {
     while (value && (dpt_op_is(value->producer, DPT_OP_NHWC2NCHW) || dpt_op_is(value->producer, DPT_OP_RESHAPE)))
-        value = value->producer->inputs[0];
+        value = DPT_INPUT(value->producer, "x");
     return value ? value->state : NULL;
 }
 
