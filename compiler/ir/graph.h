@@ -35,11 +35,14 @@ typedef struct dpt_state {
     dpt_value *initial; /* in the init graph; NULL if nothing gives one */
     /* For a net that dpt completes. A parameter's multipliers start at 1. */
     float lr_mult, decay_mult;
-    dpt_value *gradient;             /* in the step, once it is differentiated */
-    DPT_VEC(Dpt__LayerBlob *) blobs; /* of Caffe layers; several if it is shared */
-    bool always_decays;              /* even if it gets no gradient */
-    bool lacks_filler;               /* it starts at 0 only because the net names no filler */
-    bool is_new_head;                /* --num-labels made it, so --weights leaves it alone */
+    dpt_value *gradient;                            /* in the step, once it is differentiated */
+    DPT_VEC(Dpt__LayerBlob *) blobs;                /* of Caffe layers; several if it is shared */
+    DPT_VEC(Dpt__Initializer *) initializers;       /* of an ONNX model; several if it is tied */
+    struct dpt_state *adapter_left, *adapter_right; /* as in plan.proto's Adapter; NULL without --lora */
+    float adapter_scale;
+    bool always_decays; /* even if it gets no gradient */
+    bool lacks_filler;  /* it starts at 0 only because the net names no filler */
+    bool is_new_head;   /* --num-labels made it, so --weights leaves it alone */
 } dpt_state;
 
 /* Its value has the type and shape. */
@@ -94,10 +97,11 @@ typedef DPT_VEC(dpt_value *) dpt_value_list;
 typedef struct dpt_graph {
     dpt_arena *arena;
     const char *name;
-    int64_t batch;       /* the samples that its shapes hold; 0 if unknown */
-    int64_t share;       /* the samples that split-batch is to leave in them; 0 if it will not divide them */
-    bool runs_in_groups; /* a row that holds the whole batch stays one, and a larger batch has more such rows */
-    int devices;         /* that it is cloned for; 0 until then */
+    int64_t batch;          /* the samples that its shapes hold; 0 if unknown */
+    int64_t share;          /* the samples that split-batch is to leave in them; 0 if it will not divide them */
+    bool runs_in_groups;    /* a row that holds the whole batch stays one, and a larger batch has more such rows */
+    bool has_row_constants; /* a whole value that is paired with the batch serves a smaller one with its first rows */
+    int devices;            /* that it is cloned for; 0 until then */
     dpt_op_list ops;
     dpt_value_list values; /* all that were ever made */
     dpt_value_list inputs;

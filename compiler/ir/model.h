@@ -42,7 +42,10 @@ typedef struct dpt_model {
     bool has_layers;      /* its states are the blobs of named layers */
     bool keeps_modes;     /* it says for itself which layers run as in a test, so they are not switched for training */
     bool is_in_test_mode; /* nor need they be for inference */
-    bool has_gradients;   /* it came with its own gradient and update ops */
+    const char *default_loss; /* what --loss is if it is not given; NULL: the net's own, or its final Softmax */
+    bool accumulates_exactly; /* K accumulated batches train as one that is K times as large, and not by iter_size's
+                                 rules */
+    bool has_gradients;       /* it came with its own gradient and update ops */
 
     const char *pass; /* the one that is running, or that ran last */
     unsigned stages;  /* the dpt_stage bits reached */

@@ -6,6 +6,11 @@ dpt_options dpt_options_default(void)
 {
     return (dpt_options){.devices = 1,
                          .shards = 1,
+                         .label_smoothing = NAN,
+                         .beta1 = NAN,
+                         .beta2 = NAN,
+                         .epsilon = NAN,
+                         .lora_alpha = NAN,
                          .lr = NAN,
                          .momentum = NAN,
                          .weight_decay = NAN,

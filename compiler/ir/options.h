@@ -26,12 +26,14 @@ typedef struct dpt_options {
     const char *mean, *std;
     int64_t test_interval, test_iters;
 
-    const char *optimizer, *lr_policy;
+    const char *loss, *optimizer, *lr_policy;
+    double label_smoothing, beta1, beta2, epsilon;
     double lr, momentum, weight_decay, gamma, power, clip_gradients;
     int64_t stepsize, max_iter, warmup;
     DPT_VEC(int64_t) stepvalues;
-    dpt_strings lr_mults, freeze;
-    int64_t num_labels;
+    dpt_strings lr_mults, freeze, train, lora_on;
+    int64_t num_labels, lora;
+    double lora_alpha;
     bool freeze_bn, forward_only;
 
     bool sync_bn, no_overlap, shard_optimizer, no_optimize;

@@ -5,9 +5,10 @@
 #include "formats/protobuf/text_format.h"
 #include "proto/caffe.pb-c.h"
 #include "proto/caffe2.pb-c.h"
+#include "proto/onnx.pb-c.h"
 #include "support/memory.h"
 
-/* One of the four messages is set. All lives in the arena that it was read into. */
+/* One of the five messages is set. All lives in the arena that it was read into. */
 typedef struct dpt_net_file {
     const char *path;
     bool is_text;
@@ -15,6 +16,7 @@ typedef struct dpt_net_file {
     Caffe2__PlanDef *plandef;
     Caffe__NetParameter *caffe_net; /* a prototxt or a caffemodel */
     Caffe__SolverParameter *solver;
+    Onnx__ModelProto *onnx;       /* its tensors are as formats/onnx/tensor.h says */
     const dpt_text_place *places; /* in text, of each op, or each `layer` and then each `layers` */
     size_t place_count;
 } dpt_net_file;

@@ -90,6 +90,7 @@ enum {
     DPT_IS_LOSS = 1 << 5,        /* an unread scalar that comes from it is a loss */
     DPT_NO_GRADIENT = 1 << 6,    /* gradients stop here, by design */
     DPT_SHARES_STATE = 1 << 7,   /* devices that share memory may keep one copy of a state that it writes */
+    DPT_IS_FORMAT_2 = 1 << 8,    /* a plan of format 1 cannot hold it */
 };
 
 typedef struct dpt_signature {

@@ -53,6 +53,7 @@ typedef struct dpt_gemm {
     int64_t m, n, k;
     bool transpose_a, transpose_b;
     dpt_precision precision; /* the back end rounds A and B to it, and sums in float */
+    int64_t batch;           /* each of the three holds this many matrices, end to end; 0 stands for 1 */
 } dpt_gemm;
 
 /* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain. An image that is read
