@@ -42,6 +42,18 @@ void dpt_file_unmap(dpt_bytes *bytes)
     *bytes = (dpt_bytes){0};
 }
 
+static void unmap(void *bytes)
+{
+    dpt_file_unmap(bytes);
+}
+
+dpt_status dpt_file_map_in(dpt_arena *arena, const char *path, dpt_bytes *out_bytes)
+{
+    DPT_TRY(dpt_file_map(path, out_bytes));
+    dpt_arena_defer(arena, unmap, dpt_arena_copy(arena, out_bytes, sizeof *out_bytes));
+    return DPT_OK;
+}
+
 bool dpt_file_exists(const char *path)
 {
     return access(path, F_OK) == 0;

@@ -2,7 +2,7 @@
 #ifndef DPT_SUPPORT_FILE_H
 #define DPT_SUPPORT_FILE_H
 
-#include "support/status.h"
+#include "support/memory.h"
 
 #include <stdint.h>
 #include <stdio.h>
@@ -15,6 +15,8 @@ typedef struct dpt_bytes {
 /* Maps a regular file read-only. Release it with dpt_file_unmap, which accepts a zeroed value. */
 DPT_MUST_USE dpt_status dpt_file_map(const char *path, dpt_bytes *out_bytes);
 void dpt_file_unmap(dpt_bytes *bytes);
+/* The same, until ARENA is freed. */
+DPT_MUST_USE dpt_status dpt_file_map_in(dpt_arena *arena, const char *path, dpt_bytes *out_bytes);
 bool dpt_file_exists(const char *path);
 /* Creates a folder and its parents. */
 DPT_MUST_USE dpt_status dpt_file_make_folder(const char *path);

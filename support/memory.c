@@ -12,6 +12,8 @@ enum { BLOCK_BYTES = 1 << 16 };
 
 struct dpt_arena_block {
     struct dpt_arena_block *next;
+    void (*release)(void *object);
+    void *object;
     max_align_t data[];
 };
 
@@ -72,11 +74,20 @@ char *dpt_arena_format(dpt_arena *arena, const char *format, ...)
     return copy;
 }
 
+void dpt_arena_defer(dpt_arena *arena, void (*release)(void *object), void *object)
+{
+    add_block(arena, 0);
+    arena->blocks->release = release;
+    arena->blocks->object = object;
+}
+
 void dpt_arena_free(dpt_arena *arena)
 {
     while (arena->blocks) {
         struct dpt_arena_block *block = arena->blocks;
         arena->blocks = block->next;
+        if (block->release)
+            block->release(block->object);
         free(block);
     }
     *arena = (dpt_arena){0};

@@ -21,6 +21,8 @@ typedef struct dpt_arena {
 __attribute__((returns_nonnull)) void *dpt_arena_alloc(dpt_arena *arena, size_t count, size_t size_bytes);
 __attribute__((returns_nonnull)) void *dpt_arena_copy(dpt_arena *arena, const void *data, size_t size_bytes);
 DPT_PRINTF(2) __attribute__((returns_nonnull)) char *dpt_arena_format(dpt_arena *arena, const char *format, ...);
+/* Has dpt_arena_free call RELEASE on OBJECT, which may live in the arena. */
+void dpt_arena_defer(dpt_arena *arena, void (*release)(void *object), void *object);
 void dpt_arena_free(dpt_arena *arena);
 
 #define DPT_NEW(arena, type, count) ((type *)dpt_arena_alloc(arena, count, sizeof(type)))

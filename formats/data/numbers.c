@@ -12,7 +12,7 @@ dpt_encoding dpt_encoding_of(dpt_type type)
 static double half_value(uint64_t bits)
 {
     int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
-    double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+    double size = (exponent ? (double)(1024 + fraction) * (1U << (exponent - 1)) : fraction) * 0x1p-24;
     if (exponent == 31)
         size = fraction ? NAN : INFINITY;
     return bits >> 15 ? -size : size;
@@ -41,7 +41,9 @@ static inline number load(dpt_encoding from, const uint8_t *data)
         int64_t integer = (int64_t)((raw.bits ^ sign) - sign);
         return (number){(double)integer, integer, true};
     }
-    double real = from.size_bytes == 8 ? raw.twice : from.size_bytes == 4 ? raw.single : half_value(raw.bits);
+    bool is_single = from.size_bytes == 4 || from.kind == DPT_BFLOAT_KIND;
+    raw.bits <<= from.kind == DPT_BFLOAT_KIND ? 16 : 0;
+    double real = from.size_bytes == 8 ? raw.twice : is_single ? raw.single : half_value(raw.bits);
     int64_t integer = fabs(real) < 0x1p63 ? (int64_t)real : 0;
     return (number){real, integer, (double)integer == real};
 }

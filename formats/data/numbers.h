@@ -4,8 +4,10 @@
 
 #include "support/shape.h"
 
+enum { DPT_BFLOAT_KIND = 'B' }; /* the upper half of a float */
+
 typedef struct dpt_encoding {
-    char kind;          /* 'f', 'i' or 'u', as in NumPy */
+    char kind;          /* 'f', 'i' or 'u', as in NumPy, or that */
     uint8_t size_bytes; /* 1 (not of 'f'), 2, 4 or 8 */
     bool big_endian;
 } dpt_encoding;

@@ -1,5 +1,6 @@
 #include "formats/nets/net_file.h"
 
+#include "formats/onnx/model.h"
 #include "formats/protobuf/message.h"
 #include "formats/protobuf/wire.h"
 #include "support/text.h"
@@ -58,7 +59,7 @@ static const struct kind {
     {&caffe__solver_parameter__descriptor, take_solver, {NULL}},
 };
 
-#define EXPECTED "expected a Caffe2 NetDef or PlanDef, or a Caffe net or solver"
+#define EXPECTED "expected an ONNX model, a Caffe2 NetDef or PlanDef, or a Caffe net or solver"
 
 /* Every binary net has a control character among its first field keys. */
 static bool looks_like_text(dpt_bytes bytes)
@@ -117,6 +118,8 @@ static bool looks_like_caffemodel(dpt_bytes bytes)
 
 static dpt_status read_binary(dpt_arena *arena, dpt_bytes bytes, dpt_net_file *file)
 {
+    if (dpt_onnx_matches(bytes))
+        return dpt_onnx_read(arena, file->path, &file->onnx);
     dpt_status first = DPT_OK;
     for (size_t k = looks_like_caffemodel(bytes); k < DPT_COUNT(kinds); k++) {
         void *message;

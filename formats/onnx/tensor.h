@@ -22,6 +22,8 @@ enum {
     DPT_ONNX_BFLOAT16 = 16,
 };
 
+enum { DPT_ONNX_EXTERNAL = 1 }; /* a data_location */
+
 /* 0 for a type that dpt does not compute with: strings, complex numbers, and those of 8-bit floats and below. */
 size_t dpt_onnx_type_size(int type);
 /* Of any type, such as "float16". */

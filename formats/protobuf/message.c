@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     dpt_arena scratch;
     const uint8_t *start;
+    const ProtobufCFieldDescriptor *in_place; /* the skeleton holds the dpt_bytes of its payload */
     DPT_VEC(uint8_t) skeleton;
     DPT_VEC(float_array) arrays;
 } lifter;
@@ -90,6 +91,10 @@ static dpt_status lift(lifter *l, const ProtobufCMessageDescriptor *descriptor, 
             if ((!is_bytes && wire.type != DPT_WIRE_FIXED32) || wire.payload.size % sizeof(float))
                 return dpt_error("expected floats at byte %td", from.data - l->start);
             lift_floats(l, &wire, from, open);
+        } else if (field && is_bytes && field == l->in_place) {
+            append_key(l, wire.number, DPT_WIRE_BYTES);
+            append(l, &(uint8_t){sizeof wire.payload}, 1);
+            append(l, &wire.payload, sizeof wire.payload);
         } else if (field && is_bytes && field->type == PROTOBUF_C_TYPE_MESSAGE) {
             DPT_TRY(lift_nested(l, field, wire.payload, depth));
         } else if (field && is_bytes && field->type == PROTOBUF_C_TYPE_STRING &&
@@ -120,6 +125,13 @@ static void restore_floats(const lifter *l, dpt_arena *arena, float **floats, si
     *count = total;
 }
 
+static void restore_bytes(ProtobufCBinaryData *bytes)
+{
+    const dpt_bytes *payload = (const void *)bytes->data;
+    if (payload)
+        *bytes = (ProtobufCBinaryData){payload->size, (uint8_t *)payload->data};
+}
+
 static void restore(const lifter *l, dpt_arena *arena, ProtobufCMessage *message)
 {
     for (unsigned f = 0; message && f < message->descriptor->n_fields; f++) {
@@ -128,6 +140,8 @@ static void restore(const lifter *l, dpt_arena *arena, ProtobufCMessage *message
         size_t *count = (void *)((char *)message + field->quantifier_offset);
         if (is_float_array(field) && *count)
             restore_floats(l, arena, member, count);
+        else if (field == l->in_place)
+            restore_bytes(member);
         else if (field->type == PROTOBUF_C_TYPE_MESSAGE && field->label != PROTOBUF_C_LABEL_REPEATED)
             restore(l, arena, *(ProtobufCMessage **)member);
         else if (field->type == PROTOBUF_C_TYPE_MESSAGE)
@@ -145,10 +159,10 @@ static void arena_keep(void *arena, void *pointer)
 {
 }
 
-dpt_status dpt_message_unpack(dpt_arena *arena, const ProtobufCMessageDescriptor *descriptor, dpt_bytes bytes,
-                              void *out_message_pointer)
+dpt_status dpt_message_view(dpt_arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                            const ProtobufCFieldDescriptor *in_place, dpt_bytes bytes, void *out_message_pointer)
 {
-    lifter l = {.start = bytes.data};
+    lifter l = {.start = bytes.data, .in_place = in_place};
     ProtobufCMessage *message = NULL;
     dpt_status status = lift(&l, descriptor, bytes, 1);
     if (!status) {
@@ -157,11 +171,17 @@ dpt_status dpt_message_unpack(dpt_arena *arena, const ProtobufCMessageDescriptor
         if (!message)
             status = dpt_error("its fields are not those of a %s", descriptor->short_name);
     }
-    if (l.arrays.count)
+    if (l.arrays.count || in_place)
         restore(&l, arena, message);
     dpt_arena_free(&l.scratch);
     memcpy(out_message_pointer, &message, sizeof(void *));
     return status;
+}
+
+dpt_status dpt_message_unpack(dpt_arena *arena, const ProtobufCMessageDescriptor *descriptor, dpt_bytes bytes,
+                              void *out_message_pointer)
+{
+    return dpt_message_view(arena, descriptor, NULL, bytes, out_message_pointer);
 }
 
 dpt_bytes dpt_message_pack(dpt_arena *arena, const void *message)

@@ -14,6 +14,10 @@ enum { DPT_MAX_NESTING = 64 };
  * kept in `base.unknown_fields`. The caller names the file. */
 DPT_MUST_USE dpt_status dpt_message_unpack(dpt_arena *arena, const ProtobufCMessageDescriptor *descriptor,
                                            dpt_bytes bytes, void *out_message_pointer);
+/* The same, but the field IN_PLACE, of optional bytes, points into BYTES wherever it occurs. */
+DPT_MUST_USE dpt_status dpt_message_view(dpt_arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                                         const ProtobufCFieldDescriptor *in_place, dpt_bytes bytes,
+                                         void *out_message_pointer);
 /* MESSAGE's encoding, in ARENA. */
 dpt_bytes dpt_message_pack(dpt_arena *arena, const void *message);
 /* A new message with its defaults. */

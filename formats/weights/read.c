@@ -136,21 +136,20 @@ static dpt_status read_tensor(dpt_arena *arena, json_t *entry, dpt_bytes data, d
         return dpt_error("its data lies outside the file; check that this is all of it");
     if (!dpt_has_word("F16 BF16 F32 F64 I32 I64", dtype))
         return dpt_error("expected a dtype of F16, BF16, F32, F64, I32 or I64, found '%s'", dtype);
-    dpt_encoding from = {dtype[0] == 'I' ? 'i' : 'f', strstr(dtype, "16") ? 2 : strstr(dtype, "32") ? 4 : 8};
-    out->type = from.kind == 'f' ? DPT_FLOAT : from.size_bytes == 4 ? DPT_INT32 : DPT_INT64;
+    dpt_encoding from = {dtype[0] == 'I'   ? 'i'
+                         : dtype[0] == 'B' ? DPT_BFLOAT_KIND
+                                           : 'f',
+                         strstr(dtype, "16")   ? 2
+                         : strstr(dtype, "32") ? 4
+                                               : 8};
+    out->type = from.kind != 'i' ? DPT_FLOAT : from.size_bytes == 4 ? DPT_INT32 : DPT_INT64;
     int64_t dims[DPT_MAX_RANK] = {0};
     for (size_t i = 0; i < DPT_MAX_RANK; i++)
         dims[i] = json_integer_value(json_array_get(shape, i));
     DPT_TRY(dpt_shape_make(dims, json_array_size(shape), &out->shape));
     size_t count = (size_t)(end - begin) / from.size_bytes;
     DPT_TRY(check_count(&out->shape, count));
-    if (dtype[0] != 'B')
-        return set_data(arena, out, from, data.data + begin);
-    uint8_t *floats = dpt_arena_alloc(arena, count, sizeof(float)); /* a bfloat16 is the upper half of a float */
-    for (size_t i = 0; i < count; i++)
-        memcpy(floats + 4 * i + 2, data.data + begin + 2 * i, 2);
-    out->data = floats;
-    return DPT_OK;
+    return set_data(arena, out, from, data.data + begin);
 }
 
 static dpt_status read_safetensors(dpt_arena *arena, dpt_bytes bytes, dpt_weights *out)
