@@ -83,6 +83,15 @@ void dpt_model_tell(dpt_model *model, dpt_strings *list, const char *format, ...
     free(text);
 }
 
+const char *dpt_some_of(dpt_arena *arena, const dpt_strings *names)
+{
+    enum { SHOWN = 6 };
+    const char *text = "";
+    for (size_t i = 0; i < names->count && i < SHOWN; i++)
+        text = dpt_arena_format(arena, "%s%s%s", text, i ? ", " : "", names->items[i]);
+    return names->count > SHOWN ? dpt_arena_format(arena, "%s and %zu more", text, names->count - SHOWN) : text;
+}
+
 dpt_graph_list dpt_model_graphs(dpt_model *model)
 {
     dpt_graph_list graphs = {0};

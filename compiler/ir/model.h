@@ -72,6 +72,8 @@ bool dpt_model_constant(const dpt_value *value, float *out_number);
 
 /* Adds a printf-style line to one of the model's lists: dpt_model_tell(model, &model->notes, ...). */
 DPT_PRINTF(3) void dpt_model_tell(dpt_model *model, dpt_strings *list, const char *format, ...);
+/* For such a line: "a, b, c and 4 more". */
+const char *dpt_some_of(dpt_arena *arena, const dpt_strings *names);
 
 static inline int64_t dpt_model_replicas(const dpt_model *model)
 {

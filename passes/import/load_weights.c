@@ -24,16 +24,6 @@ typedef struct {
     int64_t values;
 } loader;
 
-/* "a, b, c and 4 more" */
-static const char *some_of(dpt_arena *arena, const dpt_strings *names)
-{
-    enum { SHOWN = 6 };
-    const char *text = "";
-    for (size_t i = 0; i < names->count && i < SHOWN; i++)
-        text = dpt_arena_format(arena, "%s%s%s", text, i ? ", " : "", names->items[i]);
-    return names->count > SHOWN ? dpt_arena_format(arena, "%s and %zu more", text, names->count - SHOWN) : text;
-}
-
 /* A layer's blobs stand together, so this lists each layer once. */
 static void list_name(dpt_arena *arena, dpt_strings *names, const char *name)
 {
@@ -148,13 +138,13 @@ static dpt_status report(loader *l, const dpt_weights *weights)
         DPT_FOR (state, model->states)
             list_name(&model->arena, &wanted, weights->by_layer ? users_name(state) : state->name);
         return dpt_error("no name matches: this file has %s, but the net has %s; check that the two belong together",
-                         some_of(&model->arena, &unused),
-                         wanted.count ? some_of(&model->arena, &wanted) : "no weights");
+                         dpt_some_of(&model->arena, &unused),
+                         wanted.count ? dpt_some_of(&model->arena, &wanted) : "no weights");
     }
     dpt_model_tell(model, &model->notes, "loaded %zu blob%s (%s values) from %s", l->loaded,
                    dpt_plural((int64_t)l->loaded), dpt_number_text(l->values).text, l->path);
     if (unused.count)
-        dpt_model_tell(model, &model->notes, "not used from %s: %s", l->path, some_of(&model->arena, &unused));
+        dpt_model_tell(model, &model->notes, "not used from %s: %s", l->path, dpt_some_of(&model->arena, &unused));
     return DPT_OK;
 }
 
@@ -227,14 +217,14 @@ static dpt_status settle_fresh_layers(loader *l, bool has_weights)
     }
     if (has_weights && fresh.count)
         dpt_model_tell(model, model->options.forward_only ? &model->warnings : &model->notes,
-                       "fresh, not from the weights: %s", some_of(&model->arena, &fresh));
+                       "fresh, not from the weights: %s", dpt_some_of(&model->arena, &fresh));
     if (filled.count)
         dpt_model_tell(model, &model->notes, "no weight_filler, so filled as by xavier and not with zeros: %s",
-                       some_of(&model->arena, &filled));
+                       dpt_some_of(&model->arena, &filled));
     if (zero.count)
         dpt_model_tell(model, &model->warnings,
                        "the weights of %s are all 0, as in Caffe; give --weights, or a weight_filler",
-                       some_of(&model->arena, &zero));
+                       dpt_some_of(&model->arena, &zero));
     return DPT_OK;
 }
 
