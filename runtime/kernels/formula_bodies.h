@@ -14,6 +14,7 @@
 #include "runtime/kernels/pooling.c"
 #include "runtime/kernels/reductions.c"
 #include "runtime/kernels/schedule.c"
+#include "runtime/kernels/softmax.c"
 #include "runtime/kernels/tensors.c"
 #include "runtime/kernels/updates.c"
 // NOLINTEND(bugprone-suspicious-include)

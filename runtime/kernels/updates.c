@@ -9,7 +9,8 @@ typedef enum {
     DPT_RMSPROP,
     DPT_RMSPROP_CAFFE2,
     DPT_ADADELTA,
-    DPT_ADAM
+    DPT_ADAM,
+    DPT_ADAMW
 } update_rule;
 
 typedef struct {
@@ -30,6 +31,11 @@ enum { DPT_UPDATE_TILE = 64, DPT_UPDATE_AHEAD = 512 };
     for (int64_t at = 0; (floats) && at < DPT_UPDATE_TILE; at += 16)                                                   \
     __builtin_prefetch((floats) + (first) + DPT_UPDATE_AHEAD + at)
 #endif
+
+DPT_PORTABLE float penalty_slope(const update_settings *s, float w)
+{
+    return s->l1 ? (float)(w > 0) - (float)(w < 0) : w;
+}
 
 /* Applies the rule to [begin, end), given G, the gradients from `begin` on. RATE includes lr_mult. */
 DPT_PORTABLE void apply_rule(const update_settings *s, float *w, float *h, float *v, const float *g, float rate,
@@ -69,6 +75,7 @@ DPT_PORTABLE void apply_rule(const update_settings *s, float *w, float *h, float
         }
         break;
     case DPT_ADAM:
+    case DPT_ADAMW:
         DPT_EACH (i) {
             float x = g[i - begin], mean = m * h[i] + (1 - m) * x, squares = m2 * v[i] + (1 - m2) * x * x;
             h[i] = mean;
@@ -84,13 +91,16 @@ DPT_PORTABLE void apply_rule(const update_settings *s, float *w, float *h, float
 DPT_MAP(update, float *w, float *h, float *v, const float *gradient, const float *base_rate, const int64_t *counter,
         const float *gradient_factor, const float *skip)
 {
-    const update_settings s = *DPT_SETTINGS(update_settings);
+    update_settings s = *DPT_SETTINGS(update_settings);
     if (skip && *skip != 0)
         return;
     float rate = s.lr_mult * *base_rate, factor = gradient_factor ? *gradient_factor : 1;
-    if (s.rule == DPT_ADAM) {
-        double t = (double)(*counter + s.offset);
-        rate *= (float)(sqrt(1 - pow((double)s.momentum2, t)) / (1 - pow((double)s.momentum, t)));
+    /* AdamW takes the decay from the weights themselves, and adds epsilon to the corrected root. */
+    float shrinkage = s.rule == DPT_ADAMW ? rate * s.decay : 0, decay = s.rule == DPT_ADAMW ? 0 : s.decay;
+    if (s.rule == DPT_ADAM || s.rule == DPT_ADAMW) {
+        double t = (double)(*counter + s.offset), root = sqrt(1 - pow((double)s.momentum2, t));
+        rate *= (float)(root / (1 - pow((double)s.momentum, t)));
+        s.epsilon *= s.rule == DPT_ADAMW ? (float)root : 1;
     }
     for (int64_t last = end; begin < last; begin = end) {
         float g[DPT_UPDATE_TILE];
@@ -107,7 +117,11 @@ DPT_MAP(update, float *w, float *h, float *v, const float *gradient, const float
                 g[i - begin] += gradient[part * s.part_stride + i];
         }
         DPT_EACH (i)
-            g[i - begin] = factor * g[i - begin] + s.decay * (s.l1 ? (float)(w[i] > 0) - (float)(w[i] < 0) : w[i]);
+            g[i - begin] = factor * g[i - begin] + decay * penalty_slope(&s, w[i]);
+        if (shrinkage != 0) {
+            DPT_EACH (i)
+                w[i] -= shrinkage * penalty_slope(&s, w[i]);
+        }
         apply_rule(&s, w, h, v, g, rate, begin, end);
     }
 }
@@ -154,7 +168,7 @@ DPT_MAP(lars, float *factor, const float *w_squares, const float *gradient_squar
 static update_settings settings_of_update(dpt_node *node, const dpt_tensor *gradient)
 {
     static const char *const rules[] = {"plain",          "sgd",      "nesterov", "adagrad", "rmsprop",
-                                        "rmsprop_caffe2", "adadelta", "adam"};
+                                        "rmsprop_caffe2", "adadelta", "adam",     "adamw"};
     const Dpt__Op *op = node->op;
     return (update_settings){.rule = (update_rule)dpt_choose(node, "rule", rules, DPT_COUNT(rules)),
                              .lr_mult = dpt_plan_float(op, "lr_mult"),

@@ -21,11 +21,12 @@ static int64_t score_at(const tensor *x, int64_t position, int64_t class)
 typedef struct {
     bool soft, ignores, sums;
     double total; /* of the weights; negative if there are none */
+    double smoothing;
 } softmax_form;
 
 static void test_softmax_with_loss(dpt_shape shape, softmax_form f)
 {
-    const double scale = 0.5;
+    const double scale = 0.5, smoothing = f.soft ? 0.25 : f.smoothing;
     int64_t classes = shape.dims[1];
     tensor *x = between(shape, 95, 105), *label = labels(positions_of(shape), classes), *targets = zeros(shape);
     tensor *weights = f.total < 0 ? NULL : between(label->shape, 0, 2), *total = weights ? scalar(f.total) : NULL;
@@ -39,14 +40,15 @@ static void test_softmax_with_loss(dpt_shape shape, softmax_form f)
         for (int64_t k = 0; k < classes; k++) {
             int64_t i = score_at(x, n, k);
             p->at[i] = exp(x->at[i]) / sum;
-            targets->at[i] = (f.soft ? 0.25 / (double)classes : 0) + (f.soft ? 0.75 : 1) * (k == (int64_t)label->at[n]);
+            targets->at[i] = smoothing / (double)classes + (1 - smoothing) * (k == (int64_t)label->at[n]);
             loss->at[0] -= weight * targets->at[i] * log(p->at[i]);
             dx->at[i] = weight * dloss->at[0] * (p->at[i] - targets->at[i]);
         }
     }
     dpt_attrs attrs =
         DPT_ATTRS(DPT_NUMBER("scale", scale), DPT_INT("spatial", shape.rank > 2), DPT_INT("label_prob", f.soft),
-                  DPT_INT("average", !f.sums), DPT_INT("replicas", REPLICAS), DPT_INT("ignore_label", IGNORED));
+                  DPT_INT("average", !f.sums), DPT_NUMBER("label_smoothing", f.smoothing),
+                  DPT_INT("replicas", REPLICAS), DPT_INT("ignore_label", IGNORED));
     attrs.count -= !f.ignores;
     label = f.soft ? targets : label;
     expect_op(DPT_OP_SOFTMAX_WITH_LOSS, TENSORS(x, label, weights, total), attrs, TENSORS(p, loss));
@@ -176,6 +178,21 @@ static void test_softmax(dpt_shape shape, int axis, int end, double centre)
     expect_op(DPT_OP_SOFTMAX_GRADIENT, TENSORS(y, dy), attrs, TENSORS(dx));
 }
 
+/* Row 0 is masked whole, and sends back zeros. Row 1 has one score, and row 2 runs through all that exp can give. */
+static void test_masked_softmax(void)
+{
+    enum { CLASSES = 400 };
+    tensor *x = zeros(DPT_SHAPE(3, CLASSES)), *y = zeros(x->shape), *dy = zeros(x->shape), *dx = zeros(x->shape);
+    EACH (i, x) {
+        int64_t row = i / CLASSES, k = i % CLASSES;
+        x->at[i] = row == 2 ? -(double)k / 4 : row == 1 && k == 5 ? -1e30 : -INFINITY;
+        y->at[i] = row == 2 ? exp(x->at[i]) * -expm1(-0.25) : row == 1 ? (double)(k == 5) : NAN;
+    }
+    y->tolerance = 1e-7;
+    expect_op(DPT_OP_SOFTMAX, TENSORS(x), DPT_ATTRS(DPT_INT("spatial", 1)), TENSORS(y));
+    expect_op(DPT_OP_SOFTMAX_GRADIENT, TENSORS(y, dy), DPT_ATTRS(DPT_INT("spatial", 1)), TENSORS(dx));
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
@@ -187,6 +204,8 @@ int main(int argc, char **argv)
     test_softmax_with_loss(rows, (softmax_form){.soft = true, .total = 7});
     test_softmax_with_loss(rows, (softmax_form){.ignores = true, .total = -1});
     test_softmax_with_loss(image, (softmax_form){.ignores = true, .total = 25});
+    test_softmax_with_loss(DPT_SHAPE(13, 37), (softmax_form){.ignores = true, .total = 7, .smoothing = 0.25});
+    test_softmax_with_loss(image, (softmax_form){.total = -1, .smoothing = 1});
     test_cross_entropy();
     test_sigmoid_cross_entropy(2500, false);
     test_sigmoid_cross_entropy(5, true);
@@ -203,6 +222,7 @@ int main(int argc, char **argv)
     test_softmax(DPT_SHAPE(2, 16, 3, 5), 1, 2, -200);
     test_softmax(DPT_SHAPE(2, 16, 3, 5), 2, 4, 0);
     test_softmax(DPT_SHAPE(33000, 2), 1, 2, 0);
+    test_masked_softmax();
     rig_check_rows(DPT_OP_SOFTMAX, DPT_OP_CREATE_MUTEX);
     return rig_end();
 }

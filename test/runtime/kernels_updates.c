@@ -75,9 +75,12 @@ static double step_of(const char *rule, double g, double *h, double *v)
         *v += (1 - momentum) * (step * step - *v);
         return rate * step;
     }
-    if (dpt_equal(rule, "adam")) {
+    if (dpt_has_word("adam adamw", rule)) {
         *h += (1 - momentum) * (g - *h);
         *v += (1 - momentum2) * (g * g - *v);
+        if (dpt_equal(rule, "adamw"))
+            return rate * *h / (1 - pow(momentum, step_number)) /
+                   (sqrt(*v / (1 - pow(momentum2, step_number))) + epsilon);
         double correction = sqrt(1 - pow(momentum2, step_number)) / (1 - pow(momentum, step_number));
         return rate * correction * *h / (sqrt(*v) + epsilon);
     }
@@ -97,8 +100,9 @@ static update updated(const char *rule, double gradient_scale, double decay, boo
     u.new_v = copy_of(u.v);
     u.step = zeros(WEIGHTS);
     EACH (i, u.w) {
-        double w = u.w->at[i], g = gradient_scale * u.g->at[i] + decay * (l1 ? (w > 0) - (w < 0) : w);
-        u.step->at[i] = step_of(rule, g, &u.new_h->at[i], &u.new_v->at[i]);
+        double w = u.w->at[i], penalty = decay * (l1 ? (w > 0) - (w < 0) : w);
+        double apart = dpt_equal(rule, "adamw") ? penalty : 0, g = gradient_scale * u.g->at[i] + penalty - apart;
+        u.step->at[i] = step_of(rule, g, &u.new_h->at[i], &u.new_v->at[i]) + rate * apart;
         u.new_w->at[i] -= u.step->at[i];
     }
     return u;
@@ -202,6 +206,7 @@ int main(int argc, char **argv)
     test_update("rmsprop_caffe2", 1, 1, false);
     test_update("adadelta", 2, 1, true);
     test_update("adam", 2, 0.5, false);
+    test_update("adamw", 2, 0.5, false);
     test_caffe2_optimizers();
     test_lars(0.5, 2, 0.5);
     test_lars(0.5, 100, 3);
