@@ -17,6 +17,7 @@ dpt_pass dpt_pass_set_modes;
 dpt_pass dpt_pass_choose_batch;
 dpt_pass dpt_pass_freeze;
 dpt_pass dpt_pass_fold_scale;
+dpt_pass dpt_pass_divide_once;
 dpt_pass dpt_pass_differentiate;
 dpt_pass dpt_pass_add_updates;
 dpt_pass dpt_pass_add_outputs;

@@ -24,6 +24,7 @@ static const struct {
     {"choose-batch", dpt_pass_choose_batch},
     {"freeze", dpt_pass_freeze},
     {"fold-scale", dpt_pass_fold_scale, true}, /* here, so that there is no backward pattern to match */
+    {"divide-once", dpt_pass_divide_once},
     {"differentiate", dpt_pass_differentiate},
     {"add-updates", dpt_pass_add_updates},
     {"add-outputs", dpt_pass_add_outputs},

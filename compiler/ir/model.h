@@ -47,6 +47,9 @@ typedef struct dpt_model {
                                  rules */
     bool has_gradients;       /* it came with its own gradient and update ops */
 
+    /* In the step; NULL unless dpt gave it a cross-entropy. divide-once may turn the count into the share. */
+    dpt_value *label_count, *label_share;
+
     const char *pass; /* the one that is running, or that ran last */
     unsigned stages;  /* the dpt_stage bits reached */
     int64_t rows;     /* one device's share of the global batch; 0 if unknown */

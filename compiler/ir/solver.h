@@ -6,7 +6,7 @@
 
 typedef struct dpt_solver {
     const char *path; /* of the file that gives these; NULL if only the flags do */
-    const char *rule; /* sgd, nesterov, adagrad, rmsprop, adadelta or adam */
+    const char *rule; /* sgd, nesterov, adagrad, rmsprop, adadelta, adam or adamw */
     float lr, momentum;
     float momentum2; /* Adam's second decay, and RMSProp's only one */
     float epsilon;
@@ -16,8 +16,8 @@ typedef struct dpt_solver {
     bool corrects_from_one;    /* Adam's first correction is for t = 1, and not 2 */
     bool adds_epsilon_to_root; /* in RMSProp, and not under it */
     bool has_one_momentum;     /* which is also the first decay of Adam and of AdaDelta */
-    float clip_norm;           /* of the sum over the accumulated batches; negative: none */
-    const char *policy;        /* fixed, step, exp, inv, multistep, poly, sigmoid or cosine */
+    float clip_norm;           /* negative: none */
+    const char *policy;        /* fixed, step, exp, inv, multistep, poly, sigmoid, cosine or linear */
     float gamma, power;
     int64_t stepsize, warmup;
     DPT_VEC(int64_t) steps; /* of multistep */

@@ -1,7 +1,11 @@
 /* Assumes that the losses that the net has are listed.
- * Guarantees that a net that dpt must differentiate has shapes and a loss: a final Softmax becomes SoftmaxWithLoss on
- * a new input, `label`, with Accuracy beside it. */
+ * Guarantees that a net that dpt must differentiate has shapes and a loss. That is the one which --loss or the
+ * importer names; otherwise a final Softmax becomes SoftmaxWithLoss on a new input, `label`, with Accuracy beside it.
+ */
+#include "compiler/losses.h"
 #include "passes/passes.h"
+
+#include <math.h>
 
 static dpt_status require_shapes(const dpt_model *model)
 {
@@ -32,11 +36,11 @@ static dpt_status require_shapes(const dpt_model *model)
 static dpt_value *label_input(dpt_model *model, dpt_builder *builder)
 {
     dpt_graph *graph = builder->graph;
-    DPT_FOR (input, graph->inputs)
-        if (dpt_equal(input->name, "label"))
-            return input->type == DPT_INT32 ? input
-                                            : dpt_build(builder, DPT_OP_CAST, DPT_IN(input), "label_int32",
-                                                        DPT_ATTRS(DPT_TEXT("to", "int32")));
+    dpt_value *own = dpt_loss_find_label(graph);
+    if (own && own->type != DPT_INT32)
+        return dpt_build(builder, DPT_OP_CAST, DPT_IN(own), "label_int32", DPT_ATTRS(DPT_TEXT("to", "int32")));
+    if (own)
+        return own;
     const dpt_input_option *given = dpt_options_take_input(&model->options, "label");
     dpt_shape shape = given ? given->shape : DPT_NO_SHAPE;
     if (given && shape.dims[0] == model->options.batch_size) /* the graph may still be at the net's own batch */
@@ -44,7 +48,7 @@ static dpt_value *label_input(dpt_model *model, dpt_builder *builder)
     return dpt_graph_input(graph, "label", DPT_INT32, shape);
 }
 
-static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
+static dpt_status replace_softmax(dpt_model *model, dpt_graph *graph)
 {
     dpt_op *softmax = NULL;
     dpt_graph_count_uses(graph);
@@ -54,7 +58,7 @@ static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
             softmax = op;
     if (!softmax)
         return dpt_error("this net has no loss and does not end in a Softmax, so there is nothing to train it on; add "
-                         "either, or give --forward-only");
+                         "either, or give --loss or --forward-only");
     dpt_value *scores = DPT_INPUT(softmax, "x"), *probabilities = DPT_OUTPUT(softmax, "y");
     dpt_builder builder = dpt_builder_for(graph, softmax);
     dpt_value *label = label_input(model, &builder);
@@ -79,13 +83,25 @@ static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
     return builder.status;
 }
 
+/* Smoothing alone asks for the cross-entropy. */
+static dpt_status add_loss(dpt_model *model, dpt_graph *graph)
+{
+    const char *choice = model->options.loss ? model->options.loss : model->default_loss;
+    if (!choice && isnan(model->options.label_smoothing))
+        return replace_softmax(model, graph);
+    return dpt_loss_attach(model, graph, choice ? choice : "cross-entropy");
+}
+
 dpt_status dpt_pass_add_loss(dpt_model *model)
 {
     if (model->has_gradients || model->options.forward_only)
         return DPT_OK;
     DPT_TRY(require_shapes(model));
+    const char *flag = model->options.loss                     ? "--loss"
+                       : isnan(model->options.label_smoothing) ? NULL
+                                                               : "--label-smoothing";
     if (model->step->losses.count)
-        return DPT_OK;
+        return flag ? dpt_error("this net has its own loss, so %s cannot apply; leave out one of them", flag) : DPT_OK;
     DPT_TRY(add_loss(model, model->step));
     DPT_FOR (test, model->tests) {
         bool has_scalar = false;

@@ -22,6 +22,11 @@ static dpt_status add_objective(dpt_model *model, dpt_graph *graph)
     }
     if (graph->losses.count > 1)
         terms[0] = dpt_build(&builder, DPT_OP_SUM, (dpt_values){terms, graph->losses.count}, "objective", DPT_NO_ATTRS);
+    if (graph == model->step && model->label_share) {
+        builder.role = DPT_UPDATE;
+        terms[0] = dpt_build(&builder, DPT_OP_DIV, DPT_IN(terms[0], model->label_share), "loss",
+                             DPT_ATTRS(DPT_INT("or_zero", 1)));
+    }
     if (graph->losses.count)
         dpt_graph_output(graph, "loss", DPT_OUTPUT_LOSS, terms[0]);
     return builder.status;

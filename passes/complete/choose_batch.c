@@ -12,7 +12,7 @@ dpt_status dpt_pass_choose_batch(dpt_model *model)
     int64_t replicas = dpt_model_replicas(model), own = model->step->batch, batch = own;
     if (options->batch_size > INT32_MAX || options->batch_per_device > INT32_MAX / replicas || own > INT32_MAX)
         return dpt_error("the global batch may hold at most %" PRId32 " samples", INT32_MAX);
-    bool is_deploy_batch = own == 1 && !model->keeps_modes && !options->forward_only;
+    bool is_deploy_batch = own == 1 && !model->default_loss && !model->keeps_modes && !options->forward_only;
     if (options->batch_size || options->batch_per_device) {
         batch = options->batch_size ? options->batch_size : options->batch_per_device * replicas;
     } else if (is_deploy_batch || options->forward_only) {

@@ -11,9 +11,14 @@ static const char *first_training_flag(const dpt_options *o)
         bool given;
         const char *name;
     } flags[] = {
+        {o->loss, "--loss"},
+        {!isnan(o->label_smoothing), "--label-smoothing"},
         {o->optimizer, "--optimizer"},
         {!isnan(o->lr), "--lr"},
         {!isnan(o->momentum), "--momentum"},
+        {!isnan(o->beta1), "--beta1"},
+        {!isnan(o->beta2), "--beta2"},
+        {!isnan(o->epsilon), "--epsilon"},
         {!isnan(o->weight_decay), "--weight-decay"},
         {!isnan(o->clip_gradients), "--clip-gradients"},
         {o->lr_policy, "--lr-policy"},
@@ -23,6 +28,8 @@ static const char *first_training_flag(const dpt_options *o)
         {o->warmup, "--warmup"},
         {o->lr_mults.count, "--lr-mult"},
         {o->freeze.count, "--freeze"},
+        {o->train.count, "--train"},
+        {o->lora, "--lora"},
         {o->freeze_bn, "--freeze-bn"},
         {o->solver, "--solver"},
     };
@@ -35,7 +42,7 @@ static const char *first_training_flag(const dpt_options *o)
 /* The constants of Caffe2's optimisers. */
 static void choose_rule(dpt_solver *solver, const char *rule)
 {
-    bool has_momentum = dpt_has_word("sgd nesterov", rule), is_adam = dpt_equal(rule, "adam");
+    bool has_momentum = dpt_has_word("sgd nesterov", rule), is_adam = dpt_has_word("adam adamw", rule);
     if (!has_momentum || !solver->rule || !dpt_has_word("sgd nesterov", solver->rule))
         solver->momentum = has_momentum || is_adam ? 0.9F : 0;
     solver->rule = rule;
@@ -47,6 +54,29 @@ static void override(float *setting, double flag)
 {
     if (!isnan(flag))
         *setting = (float)flag;
+}
+
+static dpt_status override_constants(const dpt_options *o, dpt_solver *solver)
+{
+    const struct {
+        const char *flag, *rules;
+        double given;
+        float *setting;
+        bool is_decay;
+    } constants[] = {
+        {"--beta1", "adam adamw", o->beta1, &solver->momentum, true},
+        {"--beta2", "adam adamw", o->beta2, &solver->momentum2, true},
+        {"--epsilon", "adam adamw adagrad rmsprop adadelta", o->epsilon, &solver->epsilon},
+    };
+    for (size_t i = 0; i < DPT_COUNT(constants); i++) {
+        if (!isnan(constants[i].given) && !dpt_has_word(constants[i].rules, solver->rule))
+            return dpt_error("%s has no effect on %s; choose adam or adamw with --optimizer", constants[i].flag,
+                             solver->rule);
+        if (constants[i].is_decay && (float)constants[i].given >= 1)
+            return dpt_usage_error("expected less than 1 for %s, found %g", constants[i].flag, constants[i].given);
+        override(constants[i].setting, constants[i].given);
+    }
+    return DPT_OK;
 }
 
 static dpt_status check_policy(const dpt_model *model)
@@ -61,7 +91,7 @@ static dpt_status check_policy(const dpt_model *model)
         {"--power", "inv poly", !isnan(o->power), !isnan(s->power)},
         {"--stepsize", "step sigmoid", o->stepsize, s->stepsize > 0 || (s->path && dpt_equal(s->policy, "sigmoid"))},
         {"--stepvalue", "multistep", o->stepvalues.count, s->steps.count || !o->lr_policy},
-        {"--max-iter", "poly cosine", false, model->schedule.updates > 0},
+        {"--max-iter", "poly cosine linear", false, model->schedule.updates > 0},
     };
     for (size_t i = 0; i < DPT_COUNT(needs); i++) {
         bool needed = dpt_has_word(needs[i].policies, s->policy);
@@ -90,6 +120,7 @@ static dpt_status configure(dpt_model *model)
         override(&solver->momentum, o->momentum);
     else if (!isnan(o->momentum))
         dpt_model_tell(model, &model->warnings, "--momentum has no effect on %s", solver->rule);
+    DPT_TRY(override_constants(o, solver));
     override(&solver->lr, o->lr);
     override(&solver->weight_decay, o->weight_decay);
     override(&solver->clip_norm, o->clip_gradients);
