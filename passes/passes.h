@@ -7,6 +7,7 @@
 typedef dpt_status dpt_pass(dpt_model *model);
 
 dpt_pass dpt_pass_new_head;
+dpt_pass dpt_pass_lora;
 dpt_pass dpt_pass_load_weights;
 dpt_pass dpt_pass_recognise;
 dpt_pass dpt_pass_configure_solver;

@@ -12,6 +12,7 @@ static const struct {
 } passes[] = {
     {"import", dpt_import},
     {"new-head", dpt_pass_new_head}, /* first, so that the old head's weights are not an error */
+    {"lora", dpt_pass_lora},         /* here, so that --weights can set the adapters */
     {"load-weights", dpt_pass_load_weights},
     {"recognise", dpt_pass_recognise},
 

@@ -40,9 +40,10 @@ typedef struct dpt_state {
     DPT_VEC(Dpt__Initializer *) initializers;       /* of an ONNX model; several if it is tied */
     struct dpt_state *adapter_left, *adapter_right; /* as in plan.proto's Adapter; NULL without --lora */
     float adapter_scale;
-    bool always_decays; /* even if it gets no gradient */
-    bool lacks_filler;  /* it starts at 0 only because the net names no filler */
-    bool is_new_head;   /* --num-labels made it, so --weights leaves it alone */
+    const struct dpt_state *adapts; /* of an adapter, its weight */
+    bool always_decays;             /* even if it gets no gradient */
+    bool lacks_filler;              /* it starts at 0 only because the net names no filler */
+    bool is_new_head;               /* --num-labels made it, so --weights leaves it alone */
 } dpt_state;
 
 /* Its value has the type and shape. */

@@ -17,4 +17,12 @@ static inline dpt_state *dpt_weight_behind(const dpt_value *value)
     return value ? value->state : NULL;
 }
 
+static inline bool dpt_graph_has_gradient_ops(const dpt_graph *graph)
+{
+    DPT_FOR (op, graph->ops)
+        if (dpt_op_is_gradient(op) || dpt_op_has(op, DPT_IS_OPTIMIZER))
+            return true;
+    return false;
+}
+
 #endif

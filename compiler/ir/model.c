@@ -2,6 +2,8 @@
 
 #include "compiler/ops/rules.h"
 
+#include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 
 dpt_model *dpt_model_create(const dpt_options *options)
@@ -61,6 +63,36 @@ dpt_status dpt_model_give(dpt_model *model, dpt_state *state, const void *data)
     int64_t index = (int64_t)model->tensors.count;
     DPT_PUSH(&model->arena, model->tensors, (dpt_array){state->name, state->type, state->shape, data});
     return dpt_model_fill(model, state, DPT_OP_GIVEN_TENSOR_FILL, DPT_ATTRS(DPT_INT("tensor", index)));
+}
+
+dpt_status dpt_model_fill_head(dpt_model *model, dpt_state *state, bool is_bias)
+{
+    state->is_new_head = true;
+    if (is_bias)
+        return dpt_model_fill(model, state, DPT_OP_CONSTANT_FILL, DPT_ATTRS(DPT_NUMBER("value", 0)));
+    int64_t fan_in = dpt_shape_count(&state->shape) / model->options.num_labels;
+    float bound = sqrtf(3 / (float)fan_in);
+    return dpt_model_fill(model, state, DPT_OP_UNIFORM_FILL,
+                          DPT_ATTRS(DPT_NUMBER("min", -bound), DPT_NUMBER("max", bound)));
+}
+
+bool dpt_state_matches(const dpt_state *state, const char *glob)
+{
+    DPT_FOR (blob, state->blobs)
+        if (fnmatch(glob, blob->layer, 0) == 0)
+            return true;
+    DPT_FOR (initializer, state->initializers)
+        if (fnmatch(glob, initializer->name, 0) == 0)
+            return true;
+    return fnmatch(glob, state->name, 0) == 0;
+}
+
+bool dpt_state_matches_any(const dpt_state *state, const dpt_strings *globs)
+{
+    DPT_FOR (glob, *globs)
+        if (dpt_state_matches(state, glob))
+            return true;
+    return false;
 }
 
 bool dpt_model_constant(const dpt_value *value, float *out_number)

@@ -42,10 +42,12 @@ typedef struct dpt_model {
     bool has_layers;      /* its states are the blobs of named layers */
     bool keeps_modes;     /* it says for itself which layers run as in a test, so they are not switched for training */
     bool is_in_test_mode; /* nor need they be for inference */
-    const char *default_loss; /* what --loss is if it is not given; NULL: the net's own, or its final Softmax */
-    bool accumulates_exactly; /* K accumulated batches train as one that is K times as large, and not by iter_size's
-                                 rules */
-    bool has_gradients;       /* it came with its own gradient and update ops */
+    const char *default_loss;    /* what --loss is if it is not given; NULL: the net's own, or its final Softmax */
+    bool accumulates_exactly;    /* K accumulated batches train as one that is K times as large, and not by iter_size's
+                                    rules */
+    const char *new_head_output; /* the importer has applied --num-labels itself, to the layer behind this output */
+    dpt_strings constants;       /* the stored floats that it took for no weights, and made no states of */
+    bool has_gradients;          /* it came with its own gradient and update ops */
 
     /* In the step; NULL unless dpt gave it a cross-entropy. divide-once may turn the count into the share. */
     dpt_value *label_count, *label_share;
@@ -70,6 +72,11 @@ void dpt_state_set_initial(dpt_state *state, dpt_value *value);
 DPT_MUST_USE dpt_status dpt_model_fill(dpt_model *model, dpt_state *state, dpt_op_kind fill, dpt_attrs attrs);
 /* The same with given values. DATA must outlive the model. */
 DPT_MUST_USE dpt_status dpt_model_give(dpt_model *model, dpt_state *state, const void *data);
+/* Marks STATE as part of the layer that --num-labels makes, and gives it a fresh value: a bias starts at 0. */
+DPT_MUST_USE dpt_status dpt_model_fill_head(dpt_model *model, dpt_state *state, bool is_bias);
+/* Whether GLOB matches its name, or that of one of its Caffe layers or ONNX initializers. */
+bool dpt_state_matches(const dpt_state *state, const char *glob);
+bool dpt_state_matches_any(const dpt_state *state, const dpt_strings *globs);
 /* Whether VALUE is a float that is the same in every step, because it is a state that one constant fills. */
 bool dpt_model_constant(const dpt_value *value, float *out_number);
 

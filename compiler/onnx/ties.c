@@ -53,6 +53,6 @@ void dpt_onnx_find_twins(dpt_arena *arena, const dpt_onnx_survey *survey)
     for (int gathered = 1; gathered >= 0; gathered--)
         DPT_FOR (matrix, survey->initializers)
             if (matrix->verdict == DPT_VERDICT_PARAMETER && matrix->tensor->n_dims == 2 && !matrix->is_uniform &&
-                !!(matrix->uses & DPT_USE_GATHER) == gathered)
+                !matrix->is_new && !!(matrix->uses & DPT_USE_GATHER) == gathered)
                 find_twin(arena, &seen, matrix);
 }

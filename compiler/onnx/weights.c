@@ -1,4 +1,4 @@
-#include "compiler/onnx/initializers.h"
+#include "compiler/onnx/head.h"
 
 #include <fnmatch.h>
 
@@ -7,7 +7,7 @@ static const float MASK_LIMIT = -100;
 static void measure(dpt_arena *arena, dpt_onnx_initializer *initializer)
 {
     initializer->count = dpt_onnx_count(initializer->tensor);
-    if (!initializer->count || !(initializer->uses & (DPT_USE_LOSS | DPT_USE_STATISTIC)))
+    if (!initializer->count || initializer->is_new || !(initializer->uses & (DPT_USE_LOSS | DPT_USE_STATISTIC)))
         return;
     initializer->floats = dpt_onnx_floats(arena, initializer->tensor);
     float first = dpt_onnx_initializer_at(initializer, 0);
@@ -45,7 +45,7 @@ static dpt_onnx_verdict judge(const dpt_model *model, const dpt_onnx_initializer
         return DPT_VERDICT_NO_GRADIENT;
     if (uses & DPT_USE_STATISTIC)
         return DPT_VERDICT_STATISTIC;
-    if ((uses & DPT_USE_LOSS) && is_asked_to_train(model, tensor->name))
+    if (initializer->is_new || ((uses & DPT_USE_LOSS) && is_asked_to_train(model, tensor->name)))
         return DPT_VERDICT_PARAMETER;
     if (!tensor->n_dims || (initializer->count == 1 && !(uses & DPT_USE_LAYER)))
         return DPT_VERDICT_SCALAR;
@@ -134,7 +134,8 @@ static void name_state(dpt_arena *arena, dpt_onnx_initializer *initializer, dpt_
     dpt_map_set(arena, weights, message->name, &initializer->weight);
 }
 
-static dpt_status make_state(dpt_model *model, dpt_onnx_initializer *initializer, dpt_map *weights)
+static dpt_status make_state(dpt_model *model, dpt_onnx_initializer *initializer, const dpt_onnx_head *head,
+                             dpt_map *weights)
 {
     const Onnx__TensorProto *tensor = initializer->tensor;
     dpt_shape shape;
@@ -143,27 +144,38 @@ static dpt_status make_state(dpt_model *model, dpt_onnx_initializer *initializer
     state->kind = initializer->verdict == DPT_VERDICT_STATISTIC ? DPT_STATISTIC : DPT_PARAMETER;
     state->decay_mult = shape.rank >= 2 ? 1 : 0;
     name_state(&model->arena, initializer, state, weights);
+    if (initializer->is_new)
+        return dpt_model_fill_head(model, state, tensor != head->tensors.items[0]);
     return dpt_model_give(model, state, initializer->floats);
 }
 
 dpt_status dpt_onnx_find_weights(dpt_model *model, dpt_map *out_weights)
 {
     *out_weights = (dpt_map){0};
+    dpt_onnx_head head = {0};
+    if (model->options.num_labels)
+        DPT_TRY(dpt_onnx_new_head(model, &head));
     dpt_onnx_survey survey;
     DPT_TRY(dpt_onnx_find_uses(model, &survey));
-    DPT_FOR (initializer, survey.initializers)
+    DPT_FOR (initializer, survey.initializers) {
+        DPT_FOR (tensor, head.tensors)
+            initializer->is_new |= initializer->tensor == tensor;
         measure(&model->arena, initializer);
+    }
     split_merged(model, &survey);
     DPT_FOR (initializer, survey.initializers)
         initializer->verdict = judge(model, initializer);
     dpt_onnx_find_twins(&model->arena, &survey);
     DPT_FOR (initializer, survey.initializers)
         if (makes_state(initializer->verdict) && !initializer->twin)
-            DPT_TRY(DPT_AT(make_state(model, initializer, out_weights), "%s: initializer '%s'", model->options.net,
-                           initializer->tensor->name));
-    DPT_FOR (initializer, survey.initializers)
+            DPT_TRY(DPT_AT(make_state(model, initializer, &head, out_weights), "%s: initializer '%s'",
+                           model->options.net, initializer->tensor->name));
+    DPT_FOR (initializer, survey.initializers) {
         if (initializer->twin)
             name_state(&model->arena, initializer, initializer->twin->weight.state, out_weights);
+        else if (!makes_state(initializer->verdict))
+            DPT_PUSH(&model->arena, model->constants, initializer->tensor->name);
+    }
     dpt_onnx_tell_decisions(model, &survey);
     return DPT_OK;
 }

@@ -1,4 +1,4 @@
-/* Which initializers of an ONNX model are weights. docs/onnx.md gives the rules. */
+/* Which initializers of an ONNX model are weights. docs/onnx-weights.md gives the rules. */
 #ifndef DPT_COMPILER_ONNX_WEIGHTS_H
 #define DPT_COMPILER_ONNX_WEIGHTS_H
 

@@ -6,7 +6,6 @@
 #include "passes/passes.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 /* What lies downstream of a value. */
 enum { REACHES_LAYER = 1, REACHES_CLASSES = 2 };
@@ -78,7 +77,6 @@ static dpt_status resize(dpt_model *model, dpt_state *state, int axis)
     DPT_TRY(dpt_shape_make(shape.dims, (size_t)shape.rank, &state->shape));
     DPT_FOR (blob, state->blobs)
         blob->shape = dpt_plan_shape_message(&model->arena, &state->shape);
-    state->is_new_head = true;
     return DPT_OK;
 }
 
@@ -87,14 +85,11 @@ static dpt_status refill(dpt_model *model, const dpt_op *head)
     dpt_state *weight = dpt_weight_behind(DPT_INPUT(head, "w")), *bias = dpt_weight_behind(DPT_INPUT(head, "bias"));
     if (!weight->is_new_head) {
         DPT_TRY(resize(model, weight, output_axis(head)));
-        int64_t fan_in = dpt_shape_count(&weight->shape) / model->options.num_labels;
-        float bound = sqrtf(3 / (float)fan_in);
-        DPT_TRY(dpt_model_fill(model, weight, DPT_OP_UNIFORM_FILL,
-                               DPT_ATTRS(DPT_NUMBER("min", -bound), DPT_NUMBER("max", bound))));
+        DPT_TRY(dpt_model_fill_head(model, weight, false));
     }
     if (bias && !bias->is_new_head) {
         DPT_TRY(resize(model, bias, 0));
-        DPT_TRY(dpt_model_fill(model, bias, DPT_OP_CONSTANT_FILL, DPT_ATTRS(DPT_NUMBER("value", 0))));
+        DPT_TRY(dpt_model_fill_head(model, bias, true));
     }
     return DPT_OK;
 }
@@ -122,12 +117,21 @@ static dpt_status infer_again(dpt_model *model, dpt_graph *graph)
     return DPT_OK;
 }
 
-static bool has_gradient_ops(const dpt_graph *graph)
+/* An importer that resizes the layer in the user's own file has no shapes yet, to see what became of it. */
+static dpt_status check_imported_head(const dpt_model *model)
 {
-    DPT_FOR (op, graph->ops)
-        if (dpt_op_is_gradient(op) || dpt_op_has(op, DPT_IS_OPTIMIZER))
-            return true;
-    return false;
+    int64_t labels = model->options.num_labels;
+    DPT_FOR (output, model->step->outputs) {
+        const dpt_shape *shape = &output->value->shape;
+        bool fits = labels == 1 || !dpt_equal(output->name, model->new_head_output);
+        for (int axis = 1; axis < shape->rank; axis++)
+            fits |= shape->dims[axis] == labels;
+        if (!fits)
+            return dpt_error("--num-labels gave the last layer %" PRId64 " outputs, but '%s' is then %s; change the "
+                             "layer before the export",
+                             labels, output->name, dpt_shape_text(shape).text);
+    }
+    return DPT_OK;
 }
 
 dpt_status dpt_pass_new_head(dpt_model *model)
@@ -137,7 +141,9 @@ dpt_status dpt_pass_new_head(dpt_model *model)
         return DPT_OK;
     if (labels > INT32_MAX)
         return dpt_usage_error("--num-labels takes at most %d", INT32_MAX);
-    if (has_gradient_ops(model->step))
+    if (model->new_head_output)
+        return check_imported_head(model);
+    if (dpt_graph_has_gradient_ops(model->step))
         return DPT_AT(dpt_error("--num-labels needs a net with no gradient or update ops; give the predict net"), "%s",
                       model->file.path);
     dpt_op_list heads = find_heads(model->step);

@@ -53,6 +53,22 @@ static json_t *outputs(const Dpt__Program *step)
     return list;
 }
 
+/* Only an ONNX model's weights have initializers, and only --lora makes adapters. */
+static void add_origins(json_t *item, const Dpt__Plan *plan, const Dpt__State *state)
+{
+    if (state->n_initializers) {
+        json_t *names = json_array();
+        for (size_t i = 0; i < state->n_initializers; i++)
+            json_array_append_new(names, dpt_json_text(state->initializers[i]->name));
+        json_object_set_new(item, "initializers", names);
+    }
+    if (state->adapter)
+        json_object_set_new(item, "adapter",
+                            json_pack("{so so sf}", "left", dpt_json_text(plan->states[state->adapter->left]->name),
+                                      "right", dpt_json_text(plan->states[state->adapter->right]->name), "scale",
+                                      (double)state->adapter->scale));
+}
+
 static json_t *states(const Dpt__Plan *plan)
 {
     static const char *const kinds[] = {"constant", "parameter", "frozen", "statistic", "optimizer"};
@@ -63,6 +79,7 @@ static json_t *states(const Dpt__Plan *plan)
             continue;
         json_t *item = tensor(state->name, (dpt_type)state->type, dpt_plan_shape(state->shape));
         json_object_set_new(item, "kind", json_string(kinds[state->kind]));
+        add_origins(item, plan, state);
         json_array_append_new(list, item);
     }
     return list;

@@ -11,10 +11,22 @@ static bool has_axes(const Dpt__Value *value)
     return value && value->shape && value->shape->n_dims;
 }
 
+/* Each element of y is a sum along a row of a, or a column if that is transposed. Its gradients are MatMuls too. */
+static double mat_mul_flops(const dpt_replica *replica, const dpt_replica_op *op)
+{
+    const Dpt__Value *a = dpt_replica_operand(replica, op, "a"), *y = dpt_replica_operand(replica, op, "y");
+    if (!has_axes(a) || !has_axes(y) || a->shape->n_dims < 2)
+        return 0;
+    size_t summed = a->shape->n_dims - (dpt_plan_int(&op->op, "transpose_a") ? 2 : 1);
+    return 2 * elements(y) * (double)a->shape->dims[summed];
+}
+
 /* A gradient op does the forward op's work once for dW and once for dX. */
 double dpt_cost_flops(const dpt_replica *replica, const dpt_replica_op *op)
 {
     dpt_op_kind forward = op->signature->forward, kind = forward ? forward : op->signature->kind;
+    if (kind == DPT_OP_MAT_MUL)
+        return mat_mul_flops(replica, op);
     const Dpt__Value *x = dpt_replica_operand(replica, op, "x"), *w = dpt_replica_operand(replica, op, "w");
     const Dpt__Value *y = dpt_replica_operand(replica, op, forward ? "dy" : "y");
     if (!has_axes(x) || !has_axes(w) || !has_axes(y))
