@@ -1,5 +1,6 @@
 #include "compiler/export_plan.h"
 
+#include "formats/onnx/model.h"
 #include "formats/plan/plan.h"
 
 #define NEW_MESSAGE(arena, name) dpt_message_new(arena, &dpt__##name##__descriptor)
@@ -138,6 +139,14 @@ static Dpt__State *export_state(dpt_arena *arena, const dpt_state *state)
     out->kind = (Dpt__State__Kind)state->kind;
     out->blobs = state->blobs.items;
     out->n_blobs = state->blobs.count;
+    out->initializers = state->initializers.items;
+    out->n_initializers = state->initializers.count;
+    if (state->adapter_left) {
+        out->adapter = NEW_MESSAGE(arena, adapter);
+        out->adapter->left = (uint32_t)state->adapter_left->index;
+        out->adapter->right = (uint32_t)state->adapter_right->index;
+        out->adapter->scale = state->adapter_scale;
+    }
     return out;
 }
 
@@ -173,15 +182,60 @@ Dpt__Plan *dpt_export_plan(dpt_arena *arena, dpt_model *model)
     return plan;
 }
 
+typedef DPT_VEC(dpt_bytes) tensor_list;
+
 /* A tensor that --weights replaced keeps its index, and is written empty. */
-dpt_status dpt_export_plan_file(dpt_model *model, const Dpt__Plan *plan, const char *path)
+static tensor_list list_given(dpt_model *model)
 {
-    dpt_bytes *tensors = DPT_NEW(&model->arena, dpt_bytes, model->tensors.count);
+    size_t count = model->tensors.count;
+    tensor_list tensors = {DPT_NEW(&model->arena, dpt_bytes, count), count, count};
     DPT_FOR (op, model->init->ops) {
         int64_t index = dpt_op_is(op, DPT_OP_GIVEN_TENSOR_FILL) ? dpt_op_int(op, "tensor") : -1;
         const dpt_array *array = index < 0 ? NULL : &model->tensors.items[index];
         if (array)
-            tensors[index] = (dpt_bytes){array->data, dpt_size_bytes(array->type, &array->shape)};
+            tensors.items[index] = (dpt_bytes){array->data, dpt_size_bytes(array->type, &array->shape)};
     }
-    return dpt_plan_write(path, plan, tensors, model->tensors.count);
+    return tensors;
+}
+
+/* A constant that a fill gives as it was stored is written once. */
+static int32_t keep_data(dpt_model *model, tensor_list *tensors, ProtobufCBinaryData data)
+{
+    for (size_t i = 0; i < model->tensors.count; i++)
+        if (tensors->items[i].data == data.data && tensors->items[i].size == data.len)
+            return (int32_t)i;
+    DPT_PUSH(&model->arena, *tensors, (dpt_bytes){data.data, data.len});
+    return (int32_t)tensors->count - 1;
+}
+
+static Dpt__OnnxModel *keep_onnx(dpt_model *model, tensor_list *tensors)
+{
+    dpt_arena *arena = &model->arena;
+    const Onnx__ModelProto *onnx = model->file.onnx;
+    dpt_map holders = {0};
+    DPT_FOR (state, model->states)
+        DPT_FOR (initializer, state->initializers)
+            dpt_map_set(arena, &holders, initializer->name, state);
+    dpt_onnx_tensors stored = dpt_onnx_list_tensors(arena, onnx);
+    Dpt__OnnxModel *kept = NEW_MESSAGE(arena, onnx_model);
+    kept->data = DPT_NEW(arena, int32_t, kept->n_data = stored.count);
+    DPT_FOR (tensor, stored) {
+        bool is_held = tensor_at < onnx->graph->n_initializer && dpt_map_get(&holders, tensor->name);
+        bool is_kept = tensor->raw_data.data && (!is_held || tensor->data_type == DPT_ONNX_DOUBLE);
+        kept->data[tensor_at] = is_kept ? keep_data(model, tensors, tensor->raw_data) : -1;
+        tensor->has_raw_data = false;
+    }
+    kept->model = (uint32_t)tensors->count;
+    DPT_PUSH(arena, *tensors, dpt_message_pack(arena, onnx));
+    DPT_FOR (tensor, stored)
+        tensor->has_raw_data = tensor->raw_data.data != NULL;
+    return kept;
+}
+
+dpt_status dpt_export_plan_file(dpt_model *model, const Dpt__Plan *plan, const char *path)
+{
+    tensor_list tensors = list_given(model);
+    Dpt__Plan whole = *plan;
+    whole.onnx = model->file.onnx ? keep_onnx(model, &tensors) : NULL;
+    return dpt_plan_write(path, &whole, tensors.items, tensors.count);
 }

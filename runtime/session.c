@@ -303,28 +303,21 @@ dpt_status dpt_session_gather_state(dpt_session *session)
     return dpt_storage_gather(&session->storage);
 }
 
-static dpt_status copy_state(dpt_session *s, size_t index, dpt_arena *arena, const void **out_copy)
+dpt_status dpt_session_copy_state(dpt_session *session, size_t index, dpt_arena *arena, void **out_copy)
 {
-    const Dpt__State *state = s->plan->message->states[index];
+    const Dpt__State *state = session->plan->message->states[index];
     size_t bytes = dpt_state_bytes(state);
+    *out_copy = NULL;
     if (!bytes)
         return DPT_OK;
     float *copy = dpt_arena_alloc(arena, bytes, 1);
-    DPT_TRY(dpt_storage_read(&s->storage, index, copy));
+    DPT_TRY(dpt_storage_read(&session->storage, index, copy));
     *out_copy = copy;
     bool is_learnt = state->kind != DPT__STATE__KIND__CONSTANT && state->type == DPT__TYPE__TYPE_FLOAT;
     for (size_t k = 0; is_learnt && k < bytes / sizeof *copy; k++)
         if (!isfinite(copy[k]))
             return dpt_error("'%s' is not finite after update %" PRId64 "; lower the learning rate, or check the data",
-                             state->name, s->iteration);
-    return DPT_OK;
-}
-
-dpt_status dpt_session_copy_states(dpt_session *session, dpt_arena *arena, const void ***out_states)
-{
-    *out_states = DPT_NEW(arena, const void *, session->plan->message->n_states);
-    for (size_t i = 0; i < session->plan->message->n_states; i++)
-        DPT_TRY(copy_state(session, i, arena, &(*out_states)[i]));
+                             state->name, session->iteration);
     return DPT_OK;
 }
 
@@ -332,7 +325,7 @@ dpt_status dpt_session_check_states(dpt_session *session)
 {
     for (size_t i = 0; i < session->plan->message->n_states; i++) {
         dpt_arena arena = {0};
-        dpt_status status = copy_state(session, i, &arena, &(const void *){NULL});
+        dpt_status status = dpt_session_copy_state(session, i, &arena, &(void *){NULL});
         dpt_arena_free(&arena);
         DPT_TRY(status);
     }

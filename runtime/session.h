@@ -79,9 +79,9 @@ DPT_MUST_USE dpt_status dpt_session_broadcast_state(dpt_session *session);
 bool dpt_session_is_scattered(const dpt_session *session);
 /* Collective, if the state is scattered; otherwise it does nothing. */
 DPT_MUST_USE dpt_status dpt_session_gather_state(dpt_session *session);
-/* A copy of every state in ARENA, by index; NULL for a handle. Fails if a weight is not finite. */
-DPT_MUST_USE dpt_status dpt_session_copy_states(dpt_session *session, dpt_arena *arena, const void ***out_states);
-/* Fails likewise, and holds only one state at a time. */
+/* A copy of the state at INDEX, in ARENA; NULL for a handle. Fails if a weight is not finite. */
+DPT_MUST_USE dpt_status dpt_session_copy_state(dpt_session *session, size_t index, dpt_arena *arena, void **out_copy);
+/* Fails if that would for any state. */
 DPT_MUST_USE dpt_status dpt_session_check_states(dpt_session *session);
 
 #endif

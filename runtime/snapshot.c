@@ -1,14 +1,40 @@
 #include "runtime/snapshot.h"
 
+#include "formats/weights/write.h"
 #include "runtime/session_private.h"
 #include "support/map.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
-/* Constants come from the plan, and may depend on its topology. */
-static bool is_saved(const Dpt__State *state)
+/* Constants come from the plan, and may depend on its topology. So do frozen weights, if the checkpoint has their hash.
+ */
+static bool is_saved(const Dpt__State *state, const dpt_checkpoint *checkpoint)
 {
+    if (state->kind == DPT__STATE__KIND__FROZEN && checkpoint->frozen_hash)
+        return false;
     return state->kind != DPT__STATE__KIND__CONSTANT && state->type != DPT__TYPE__TYPE_HANDLE;
+}
+
+/* Never 0, and the same in any order of the states. */
+static dpt_status hash_frozen(dpt_session *session, uint64_t *out_hash)
+{
+    const Dpt__Plan *plan = session->plan->message;
+    uint64_t sum = 0;
+    for (size_t i = 0; i < plan->n_states; i++) {
+        const Dpt__State *state = plan->states[i];
+        if (state->kind != DPT__STATE__KIND__FROZEN)
+            continue;
+        dpt_arena arena = {0};
+        void *values;
+        dpt_status status = dpt_session_copy_state(session, i, &arena, &values);
+        if (!status)
+            sum += XXH3_64bits_withSeed(values, dpt_state_bytes(state), XXH3_64bits(state->name, strlen(state->name)));
+        dpt_arena_free(&arena);
+        DPT_TRY(status);
+    }
+    *out_hash = sum | 1;
+    return DPT_OK;
 }
 
 static dpt_checkpoint settings_of(const dpt_session *session)
@@ -56,7 +82,7 @@ static dpt_status match_states(const dpt_session *session, dpt_arena *arena, con
         dpt_map_set(arena, &unused, checkpoint->states[i].name, (void *)&checkpoint->states[i]);
     for (size_t i = 0; i < plan->n_states; i++) {
         const Dpt__State *state = plan->states[i];
-        if (!is_saved(state) || (!trains && state->kind == DPT__STATE__KIND__OPTIMIZER))
+        if (!is_saved(state, checkpoint) || (!trains && state->kind == DPT__STATE__KIND__OPTIMIZER))
             continue;
         const dpt_array *found = dpt_map_get(&unused, state->name);
         dpt_shape shape = dpt_plan_shape(state->shape);
@@ -76,32 +102,66 @@ static dpt_status match_states(const dpt_session *session, dpt_arena *arena, con
     return trains ? compare_settings(checkpoint, &now) : DPT_OK;
 }
 
+static dpt_status match_frozen(dpt_session *session, const dpt_checkpoint *checkpoint)
+{
+    uint64_t hash = 0;
+    if (checkpoint->frozen_hash)
+        DPT_TRY(hash_frozen(session, &hash));
+    if (hash == checkpoint->frozen_hash)
+        return DPT_OK;
+    return dpt_error("its adapters were trained on other frozen weights than this plan has; compile from the same "
+                     "model and --weights, or give another --checkpoint-dir");
+}
+
 dpt_status dpt_snapshot_load(dpt_session *session, const dpt_checkpoint *checkpoint)
 {
     dpt_arena arena = {0};
     size_t count = session->plan->message->n_states;
     const void **data = DPT_NEW(&arena, const void *, count);
     dpt_status status = match_states(session, &arena, checkpoint, data);
+    status = status ? status : match_frozen(session, checkpoint);
     for (size_t i = 0; !status && i < count; i++)
         status = data[i] ? dpt_session_write_state(session, i, data[i]) : DPT_OK;
     dpt_arena_free(&arena);
     return status;
 }
 
-dpt_status dpt_snapshot_write(const dpt_session *session, const void *const *states, const char *path)
+static dpt_status copy_states(dpt_session *session, dpt_arena *arena, dpt_checkpoint *checkpoint)
 {
     const Dpt__Plan *plan = session->plan->message;
-    dpt_arena arena = {0};
-    dpt_checkpoint checkpoint = settings_of(session);
-    dpt_array *arrays = DPT_NEW(&arena, dpt_array, plan->n_states);
-    checkpoint.states = arrays;
+    if (dpt_plan_has_adapters(plan))
+        DPT_TRY(hash_frozen(session, &checkpoint->frozen_hash));
+    dpt_array *arrays = DPT_NEW(arena, dpt_array, plan->n_states);
+    checkpoint->states = arrays;
     for (size_t i = 0; i < plan->n_states; i++) {
         const Dpt__State *state = plan->states[i];
-        if (is_saved(state))
-            arrays[checkpoint.state_count++] =
-                (dpt_array){state->name, (dpt_type)state->type, dpt_plan_shape(state->shape), states[i]};
+        if (!is_saved(state, checkpoint))
+            continue;
+        void *values;
+        DPT_TRY(dpt_session_copy_state(session, i, arena, &values));
+        arrays[checkpoint->state_count++] =
+            (dpt_array){state->name, (dpt_type)state->type, dpt_plan_shape(state->shape), values};
     }
-    dpt_status status = dpt_checkpoint_write(path, &checkpoint);
+    return DPT_OK;
+}
+
+dpt_status dpt_snapshot_write(dpt_session *session, const char *path)
+{
+    dpt_arena arena = {0};
+    dpt_checkpoint checkpoint = settings_of(session);
+    dpt_status status = copy_states(session, &arena, &checkpoint);
+    status = status ? status : dpt_checkpoint_write(path, &checkpoint);
     dpt_arena_free(&arena);
     return status;
+}
+
+static dpt_status copy_state(void *session, size_t index, dpt_arena *arena, void **out_copy)
+{
+    return dpt_session_copy_state(session, index, arena, out_copy);
+}
+
+dpt_status dpt_snapshot_save_weights(dpt_session *session, const char *path)
+{
+    DPT_TRY(dpt_session_check_states(session));
+    return dpt_weights_save(path, session->plan, &(dpt_state_reader){copy_state, session});
 }

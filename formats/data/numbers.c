@@ -105,6 +105,18 @@ dpt_status dpt_numbers_convert(dpt_encoding from, const void *data, size_t count
     return DPT_OK;
 }
 
+float *dpt_floats_transposed(dpt_arena *arena, const void *data, size_t rows, size_t columns)
+{
+    enum { BAND = 16 }; /* rows, whose transposes fill a cache line */
+    float *out = DPT_NEW(arena, float, rows *columns);
+    for (size_t first = 0; first < rows; first += BAND)
+        for (size_t column = 0; column < columns; column++)
+            for (size_t row = first; row < rows && row < first + BAND; row++)
+                memcpy(&out[column * rows + row], (const char *)data + (row * columns + column) * sizeof *out,
+                       sizeof *out);
+    return out;
+}
+
 /* Whether each axis of COARSE ends where one of FINE does. */
 static bool joins_axes(const dpt_shape *coarse, const dpt_shape *fine)
 {

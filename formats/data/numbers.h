@@ -2,6 +2,7 @@
 #ifndef DPT_FORMATS_DATA_NUMBERS_H
 #define DPT_FORMATS_DATA_NUMBERS_H
 
+#include "support/memory.h"
 #include "support/shape.h"
 
 enum { DPT_BFLOAT_KIND = 'B' }; /* the upper half of a float */
@@ -15,6 +16,8 @@ typedef struct dpt_encoding {
 dpt_encoding dpt_encoding_of(dpt_type type);
 /* Converts COUNT numbers, which may be unaligned. A conversion to an integer type that would change one is an error. */
 DPT_MUST_USE dpt_status dpt_numbers_convert(dpt_encoding from, const void *data, size_t count, dpt_type to, void *out);
+/* The transpose of the ROWS x COLUMNS floats at DATA, which may be unaligned. */
+float *dpt_floats_transposed(dpt_arena *arena, const void *data, size_t rows, size_t columns);
 
 /* Whether a sample of shape FOUND can serve as one of shape WANTED: it can if one only joins neighbouring axes of the
  * other, as 28x28 serves for 1x28x28 or 784. The same axes in another order cannot. */

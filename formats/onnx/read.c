@@ -157,7 +157,6 @@ static dpt_status check_dims(const Onnx__TensorProto *tensor)
 
 static dpt_status read_tensor(reader *r, Onnx__TensorProto *tensor)
 {
-    DPT_TRY(check_dims(tensor));
     size_t size = dpt_onnx_type_size(tensor->data_type), wanted_bytes = size * (size_t)dpt_onnx_count(tensor);
     if (tensor->data_location == DPT_ONNX_EXTERNAL)
         DPT_TRY(read_external(r, tensor, wanted_bytes));
@@ -182,12 +181,13 @@ static dpt_status read_tensor(reader *r, Onnx__TensorProto *tensor)
 
 typedef struct {
     dpt_arena *arena;
-    reader *reader; /* NULL: only list */
+    reader *reader; /* NULL: the tensors' data is left alone */
     dpt_onnx_tensors tensors;
 } walker;
 
 static dpt_status walk_tensor(walker *w, Onnx__TensorProto *tensor)
 {
+    DPT_TRY(check_dims(tensor));
     DPT_PUSH(w->arena, w->tensors, tensor);
     return w->reader ? read_tensor(w->reader, tensor) : DPT_OK;
 }
@@ -272,16 +272,42 @@ dpt_onnx_tensors dpt_onnx_list_tensors(dpt_arena *arena, const Onnx__ModelProto 
     return w.tensors;
 }
 
-dpt_status dpt_onnx_read(dpt_arena *arena, const char *path, Onnx__ModelProto **out_model)
+static dpt_status view(dpt_arena *arena, const char *path, Onnx__ModelProto **out_model)
 {
     dpt_bytes bytes;
     DPT_TRY(dpt_file_map_in(arena, path, &bytes));
     const ProtobufCFieldDescriptor *raw_data =
         protobuf_c_message_descriptor_get_field_by_name(&onnx__tensor_proto__descriptor, "raw_data");
     dpt_status damage = dpt_message_view(arena, &onnx__model_proto__descriptor, raw_data, bytes, out_model);
+    if (!damage)
+        return DPT_OK;
     dpt_status status =
-        damage ? dpt_error("this starts as an ONNX model, but %s; check that this is all of the file", damage->message)
-               : walk_model(&(walker){arena, &(reader){arena, path}}, *out_model);
+        dpt_error("this starts as an ONNX model, but %s; check that this is all of the file", damage->message);
     dpt_status_free(damage);
     return DPT_AT(status, "%s", path);
+}
+
+dpt_status dpt_onnx_read(dpt_arena *arena, const char *path, Onnx__ModelProto **out_model)
+{
+    DPT_TRY(view(arena, path, out_model));
+    reader r = {arena, path};
+    return DPT_AT(walk_model(&(walker){arena, &r}, *out_model), "%s", path);
+}
+
+dpt_status dpt_onnx_unpack(dpt_arena *arena, dpt_bytes bytes, Onnx__ModelProto **out_model)
+{
+    DPT_TRY(dpt_message_unpack(arena, &onnx__model_proto__descriptor, bytes, out_model));
+    return walk_model(&(walker){arena}, *out_model);
+}
+
+const char *dpt_onnx_data_location(dpt_arena *arena, const char *path)
+{
+    Onnx__ModelProto *model;
+    dpt_status status = view(arena, path, &model);
+    dpt_onnx_tensors tensors = status ? (dpt_onnx_tensors){0} : dpt_onnx_list_tensors(arena, model);
+    dpt_status_free(status);
+    DPT_FOR (tensor, tensors)
+        if (tensor->data_location == DPT_ONNX_EXTERNAL)
+            return find_entry(tensor, "location");
+    return NULL;
 }

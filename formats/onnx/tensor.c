@@ -2,6 +2,8 @@
 
 #include "formats/data/numbers.h"
 
+#include <math.h>
+
 static const struct {
     const char *name;
     dpt_encoding encoding;
@@ -85,4 +87,48 @@ const void *dpt_onnx_floats(dpt_arena *arena, const Onnx__TensorProto *tensor)
     float *floats = DPT_NEW(arena, float, (size_t)dpt_onnx_count(tensor));
     convert(tensor, 0, dpt_onnx_count(tensor), DPT_FLOAT, floats);
     return floats;
+}
+
+static uint32_t bits_of(float number)
+{
+    uint32_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
+}
+
+/* BITS without their lowest DROPPED, to the nearest; a tie goes to the even one. */
+static uint32_t round_off(uint32_t bits, unsigned dropped)
+{
+    return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+}
+
+static uint16_t narrow(float number, int type)
+{
+    enum { HALF_BIAS_CHANGE = (127 - 15) << 10, LARGEST_HALF = 0x7bff, LARGEST_BFLOAT = 0x7f7f, SIGN = 0x8000 };
+    float size = fabsf(number);
+    uint32_t largest = type == DPT_ONNX_BFLOAT16 ? LARGEST_BFLOAT : LARGEST_HALF;
+    uint32_t bits = type == DPT_ONNX_BFLOAT16 ? round_off(bits_of(size), 16)
+                    : size < 0x1p-14F         ? (uint32_t)lrintf(size * 0x1p24F)
+                                              : round_off(bits_of(size), 13) - HALF_BIAS_CHANGE;
+    return (uint16_t)((bits < largest ? bits : largest) | (signbit(number) ? SIGN : 0));
+}
+
+const void *dpt_onnx_encode(dpt_arena *arena, const Onnx__TensorProto *tensor, const float *floats)
+{
+    size_t count = (size_t)dpt_onnx_count(tensor);
+    if (tensor->data_type == DPT_ONNX_FLOAT)
+        return floats;
+    if (tensor->data_type != DPT_ONNX_DOUBLE) {
+        uint16_t *halves = DPT_NEW(arena, uint16_t, count);
+        for (size_t i = 0; i < count; i++)
+            halves[i] = narrow(floats[i], tensor->data_type);
+        return halves;
+    }
+    double *doubles = DPT_NEW(arena, double, count);
+    if (tensor->raw_data.len == count * sizeof *doubles)
+        memcpy(doubles, tensor->raw_data.data, tensor->raw_data.len);
+    for (size_t i = 0; i < count; i++)
+        if (bits_of((float)doubles[i]) != bits_of(floats[i]))
+            doubles[i] = floats[i];
+    return doubles;
 }

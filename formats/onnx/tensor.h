@@ -40,5 +40,8 @@ int64_t dpt_onnx_count(const Onnx__TensorProto *tensor);
 double dpt_onnx_element(const Onnx__TensorProto *tensor, int64_t index);
 /* All its elements as floats: its own bytes if that is its type, and otherwise a copy in ARENA. */
 const void *dpt_onnx_floats(dpt_arena *arena, const Onnx__TensorProto *tensor);
+/* The reverse, for a real type: each float becomes the nearest finite number of that type. If TENSOR holds doubles, one
+ * that still rounds to its float is kept. */
+const void *dpt_onnx_encode(dpt_arena *arena, const Onnx__TensorProto *tensor, const float *floats);
 
 #endif

@@ -4,7 +4,7 @@
 #include "proto/checkpoint.pb-c.h"
 #include "support/map.h"
 
-const dpt_container_format dpt_checkpoint_format = {"dpt checkpoint", 1, &dpt__checkpoint__descriptor,
+const dpt_container_format dpt_checkpoint_format = {"dpt checkpoint", 2, &dpt__checkpoint__descriptor,
                                                     "use an earlier one, or copy it again"};
 
 static dpt_status parse_state(const Dpt__Checkpoint__Tensor *tensor, dpt_bytes data, dpt_array *out_state)
@@ -43,7 +43,8 @@ dpt_status dpt_checkpoint_parse(dpt_arena *arena, dpt_bytes bytes, dpt_checkpoin
                                        .samples = body->samples,
                                        .shuffle = body->shuffle,
                                        .states = states,
-                                       .state_count = body->n_states};
+                                       .state_count = body->n_states,
+                                       .frozen_hash = body->frozen_hash};
     return DPT_OK;
 }
 
@@ -57,6 +58,7 @@ dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoi
     body.accumulate = checkpoint->accumulate;
     body.samples = checkpoint->samples;
     body.shuffle = checkpoint->shuffle;
+    body.frozen_hash = checkpoint->frozen_hash;
     body.n_states = checkpoint->state_count;
     body.states = DPT_NEW(&arena, Dpt__Checkpoint__Tensor *, body.n_states);
     dpt_bytes *tensors = DPT_NEW(&arena, dpt_bytes, body.n_states);
@@ -69,7 +71,7 @@ dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoi
         tensors[i] = (dpt_bytes){state->data, dpt_size_bytes(state->type, &state->shape)};
     }
     dpt_status status =
-        dpt_container_write(path, &dpt_checkpoint_format, dpt_checkpoint_format.version, &body, tensors, body.n_states);
+        dpt_container_write(path, &dpt_checkpoint_format, body.frozen_hash ? 2 : 1, &body, tensors, body.n_states);
     dpt_arena_free(&arena);
     return status;
 }

@@ -15,6 +15,7 @@ typedef struct dpt_checkpoint {
     bool shuffle;
     const dpt_array *states; /* no name twice, and no handle */
     size_t state_count;
+    uint64_t frozen_hash;
 } dpt_checkpoint;
 
 /* The states live in ARENA, and their data points into BYTES. The caller names the file. */

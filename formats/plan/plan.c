@@ -1,5 +1,7 @@
 #include "formats/plan/plan.h"
 
+#include "formats/onnx/model.h"
+
 const dpt_container_format dpt_plan_format = {"dpt plan", 2, &dpt__plan__descriptor, "compile or copy it again"};
 
 #define REQUIRE(condition)                                                                                             \
@@ -81,18 +83,41 @@ static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *progr
     return DPT_OK;
 }
 
+static bool is_matrix(const Dpt__State *state)
+{
+    return state->type == DPT__TYPE__TYPE_FLOAT && state->shape && state->shape->n_dims == 2;
+}
+
+static dpt_status check_adapter(const Dpt__Plan *plan, const Dpt__State *state)
+{
+    REQUIRE(state->adapter->left < plan->n_states && state->adapter->right < plan->n_states);
+    const Dpt__State *left = plan->states[state->adapter->left], *right = plan->states[state->adapter->right];
+    REQUIRE(is_matrix(state) && is_matrix(left) && is_matrix(right));
+    REQUIRE(left->shape->dims[0] == state->shape->dims[0] && right->shape->dims[1] == state->shape->dims[1]);
+    REQUIRE(left->shape->dims[1] == right->shape->dims[0]);
+    return DPT_OK;
+}
+
+static dpt_status check_state(const Dpt__Plan *plan, const Dpt__State *state)
+{
+    REQUIRE((unsigned)state->kind <= DPT__STATE__KIND__OPTIMIZER);
+    DPT_TRY(check_tensor(plan, state->type, state->shape));
+    for (size_t i = 0; i < state->n_blobs; i++)
+        DPT_TRY(check_tensor(plan, state->type, state->blobs[i]->shape));
+    for (size_t i = 0; i < state->n_initializers; i++) {
+        REQUIRE(state->type == DPT__TYPE__TYPE_FLOAT && state->shape);
+        REQUIRE(!state->initializers[i]->is_transposed || is_matrix(state));
+    }
+    return state->adapter ? check_adapter(plan, state) : DPT_OK;
+}
+
 static dpt_status check_plan(const Dpt__Plan *plan)
 {
     REQUIRE(plan->devices >= 1 && plan->devices <= DPT_MAX_DEVICES);
     REQUIRE(plan->shards >= 1 && plan->shards <= DPT_MAX_SHARDS);
     REQUIRE(plan->accumulate >= 1 && plan->schedule);
-    for (size_t i = 0; i < plan->n_states; i++) {
-        const Dpt__State *state = plan->states[i];
-        REQUIRE((unsigned)state->kind <= DPT__STATE__KIND__OPTIMIZER);
-        DPT_TRY(check_tensor(plan, state->type, state->shape));
-        for (size_t b = 0; b < state->n_blobs; b++)
-            DPT_TRY(check_tensor(plan, state->type, state->blobs[b]->shape));
-    }
+    for (size_t i = 0; i < plan->n_states; i++)
+        DPT_TRY(check_state(plan, plan->states[i]));
     DPT_TRY(check_program(plan, plan->init));
     DPT_TRY(check_program(plan, plan->step));
     if (plan->reference)
@@ -141,20 +166,62 @@ dpt_status dpt_plan_check_runnable(const dpt_plan *plan)
     return DPT_OK;
 }
 
-static bool moves_batch(const Dpt__Program *program)
+dpt_status dpt_plan_onnx_model(dpt_arena *arena, const dpt_plan *plan, Onnx__ModelProto **out_model)
 {
-    for (size_t i = 0; program && i < program->n_values; i++)
-        if (!batch_leads(program->values[i]))
+    const Dpt__OnnxModel *kept = plan->message->onnx;
+    REQUIRE(kept && kept->model < plan->tensor_count && are_indices(kept->data, kept->n_data, plan->tensor_count));
+    DPT_TRY(dpt_onnx_unpack(arena, plan->tensors[kept->model], out_model));
+    dpt_onnx_tensors tensors = dpt_onnx_list_tensors(arena, *out_model);
+    REQUIRE(tensors.count == kept->n_data);
+    DPT_FOR (tensor, tensors) {
+        dpt_bytes data = kept->data[tensor_at] < 0 ? (dpt_bytes){0} : plan->tensors[kept->data[tensor_at]];
+        tensor->has_raw_data = data.data != NULL;
+        tensor->raw_data = (ProtobufCBinaryData){data.size, (uint8_t *)data.data};
+    }
+    return DPT_OK;
+}
+
+bool dpt_plan_has_adapters(const Dpt__Plan *plan)
+{
+    for (size_t i = 0; i < plan->n_states; i++)
+        if (plan->states[i]->adapter)
             return true;
     return false;
 }
 
+static bool op_needs_format_2(const Dpt__Program *program, const Dpt__Op *op)
+{
+    if (dpt_plan_op_is(op, DPT_OP_CONCAT))
+        return dpt_plan_output(op, "y") >= 0 && program->values[dpt_plan_output(op, "y")]->type > DPT__TYPE__TYPE_FLOAT;
+    if (dpt_plan_op_is(op, DPT_OP_UPDATE))
+        return dpt_equal(dpt_plan_text(op, "rule"), "adamw");
+    const dpt_signature *signature = dpt_plan_signature(op);
+    return (signature->flags & DPT_IS_FORMAT_2) || dpt_plan_attr(op, "label_smoothing");
+}
+
+static bool program_needs_format_2(const Dpt__Program *program)
+{
+    for (size_t i = 0; program && i < program->n_values; i++)
+        if (!batch_leads(program->values[i]))
+            return true;
+    for (size_t i = 0; program && i < program->n_ops; i++)
+        if (op_needs_format_2(program, program->ops[i]))
+            return true;
+    return false;
+}
+
+static bool needs_format_2(const Dpt__Plan *plan)
+{
+    for (size_t i = 0; i < plan->n_tests; i++)
+        if (program_needs_format_2(plan->tests[i]->batch) || program_needs_format_2(plan->tests[i]->row))
+            return true;
+    return plan->onnx || dpt_plan_has_adapters(plan) || program_needs_format_2(plan->init) ||
+           program_needs_format_2(plan->step) || program_needs_format_2(plan->reference);
+}
+
 dpt_status dpt_plan_write(const char *path, const Dpt__Plan *plan, const dpt_bytes *tensors, size_t tensor_count)
 {
-    bool moves = moves_batch(plan->step) || moves_batch(plan->reference);
-    for (size_t i = 0; i < plan->n_tests; i++)
-        moves |= moves_batch(plan->tests[i]->batch) || moves_batch(plan->tests[i]->row);
-    return dpt_container_write(path, &dpt_plan_format, moves ? 2 : 1, plan, tensors, tensor_count);
+    return dpt_container_write(path, &dpt_plan_format, needs_format_2(plan) ? 2 : 1, plan, tensors, tensor_count);
 }
 
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape)

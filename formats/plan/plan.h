@@ -4,6 +4,7 @@
 
 #include "formats/plan/container.h"
 #include "formats/plan/signatures.h"
+#include "proto/onnx.pb-c.h"
 #include "proto/plan.pb-c.h"
 
 enum { DPT_MAX_DEVICES = 256, DPT_MAX_SHARDS = 65536 };
@@ -31,6 +32,9 @@ DPT_MUST_USE dpt_status dpt_plan_check_runnable(const dpt_plan *plan);
 /* Atomic, and in the oldest format that holds it. */
 DPT_MUST_USE dpt_status dpt_plan_write(const char *path, const Dpt__Plan *plan, const dpt_bytes *tensors,
                                        size_t tensor_count);
+/* The model that the plan keeps. Its data points into the plan; the initializers that states hold may have none. */
+DPT_MUST_USE dpt_status dpt_plan_onnx_model(dpt_arena *arena, const dpt_plan *plan, Onnx__ModelProto **out_model);
+bool dpt_plan_has_adapters(const Dpt__Plan *plan);
 
 /* Unknown if SHAPE is NULL. */
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape);

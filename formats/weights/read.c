@@ -3,6 +3,7 @@
 #include "formats/data/numbers.h"
 #include "formats/data/records.h"
 #include "formats/nets/net_file.h"
+#include "formats/onnx/tensor.h"
 #include "formats/plan/checkpoint.h"
 
 #include <inttypes.h>
@@ -180,6 +181,9 @@ static dpt_status read_checkpoint(dpt_arena *arena, dpt_bytes bytes, dpt_weights
 {
     dpt_checkpoint checkpoint;
     DPT_TRY(dpt_checkpoint_parse(arena, bytes, &checkpoint));
+    if (checkpoint.frozen_hash)
+        return dpt_error("this checkpoint holds adapters without their weights; merge them with 'dpt-run --resume "
+                         "--save FILE', and give that file");
     for (size_t i = 0; i < checkpoint.state_count; i++) {
         dpt_weight weight = {checkpoint.states[i]};
         DPT_TRY(set_data(arena, &weight.array, dpt_encoding_of(weight.array.type), weight.array.data));
@@ -188,10 +192,25 @@ static dpt_status read_checkpoint(dpt_arena *arena, dpt_bytes bytes, dpt_weights
     return DPT_OK;
 }
 
+static void read_onnx(dpt_arena *arena, const Onnx__GraphProto *graph, dpt_weights *out)
+{
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const Onnx__TensorProto *tensor = graph->initializer[i];
+        if (!dpt_onnx_is_real(tensor->data_type) || tensor->n_dims > DPT_MAX_RANK || !dpt_onnx_count(tensor))
+            continue;
+        dpt_weight weight = {{tensor->name, DPT_FLOAT, {(int)tensor->n_dims}, dpt_onnx_floats(arena, tensor)}};
+        for (size_t d = 0; d < tensor->n_dims; d++)
+            weight.array.shape.dims[d] = tensor->dims[d];
+        DPT_PUSH(arena, out->list, weight);
+    }
+}
+
 static dpt_status read_net(dpt_arena *arena, const char *path, dpt_weights *out)
 {
     dpt_net_file file;
     DPT_TRY(dpt_net_file_read(arena, path, &file));
+    if (file.onnx)
+        read_onnx(arena, file.onnx->graph, out);
     if (file.caffe_net)
         return DPT_AT(read_caffemodel(arena, file.caffe_net, out), "%s", path);
     return file.netdef ? DPT_AT(read_init_net(arena, file.netdef, out), "%s", path) : DPT_OK;
@@ -219,7 +238,9 @@ dpt_status dpt_weights_read(dpt_arena *arena, const char *path, dpt_weights *out
     *out_weights = (dpt_weights){0};
     DPT_TRY(read_any(arena, path, out_weights));
     if (!out_weights->list.count)
-        return DPT_AT(dpt_error("found no stored weights; give a caffemodel, an init net, safetensors or a checkpoint"),
-                      "%s", path);
+        return DPT_AT(
+            dpt_error(
+                "found no stored weights; give an ONNX model, a caffemodel, an init net, safetensors or a checkpoint"),
+            "%s", path);
     return DPT_OK;
 }

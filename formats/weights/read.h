@@ -1,5 +1,5 @@
-/* Reads stored weights from any file that holds them, told by its content: a caffemodel, a Caffe2 init net, a store
- * that Caffe2's Save op wrote, safetensors, or a dpt checkpoint. */
+/* Reads stored weights from any file that holds them, told by its content: an ONNX model, a caffemodel, a Caffe2 init
+ * net, a store that Caffe2's Save op wrote, safetensors, or a dpt checkpoint. */
 #ifndef DPT_FORMATS_WEIGHTS_READ_H
 #define DPT_FORMATS_WEIGHTS_READ_H
 

@@ -3,6 +3,7 @@
  * net's fresh layer never starts at zero; any other layer that does gets a warning. */
 #include "compiler/ir/layers.h"
 #include "compiler/ops/rules.h"
+#include "formats/data/numbers.h"
 #include "formats/plan/plan.h"
 #include "formats/weights/read.h"
 #include "passes/passes.h"
@@ -74,6 +75,45 @@ static dpt_status load(loader *l, dpt_state *state, const dpt_shape *shape, entr
     return dpt_model_give(l->model, state, stored->data);
 }
 
+/* FOUND as a state holds it whose transpose it is. */
+static entry *transposed(dpt_arena *arena, const entry *found)
+{
+    dpt_weight *weight = dpt_arena_copy(arena, found->weight, sizeof *weight);
+    dpt_array *array = &weight->array;
+    if (array->type == DPT_FLOAT && array->shape.rank == 2) {
+        array->data =
+            dpt_floats_transposed(arena, array->data, (size_t)array->shape.dims[0], (size_t)array->shape.dims[1]);
+        array->shape = DPT_SHAPE(array->shape.dims[1], array->shape.dims[0]);
+    }
+    return dpt_arena_copy(arena, &(entry){weight}, sizeof(entry));
+}
+
+static bool are_equal(const dpt_array *a, const dpt_array *b)
+{
+    return a->type == b->type && dpt_shape_equal(&a->shape, &b->shape) &&
+           !memcmp(a->data, b->data, dpt_size_bytes(a->type, &a->shape));
+}
+
+/* Any of the initializers that are tied in STATE gives its values. */
+static dpt_status load_initializers(loader *l, dpt_state *state)
+{
+    const dpt_array *first = NULL;
+    DPT_FOR (initializer, state->initializers) {
+        entry *found = dpt_map_get(&l->by_key, plain_name(initializer->name));
+        if (!found || state->is_new_head)
+            continue;
+        found->is_used = true;
+        found = initializer->is_transposed ? transposed(&l->model->arena, found) : found;
+        if (!first)
+            DPT_TRY(load(l, state, &state->shape, found));
+        else if (!are_equal(first, &found->weight->array))
+            return dpt_error("the net ties '%s' to '%s', but in this file they differ; leave one of them out",
+                             initializer->name, first->name);
+        first = first ? first : &found->weight->array;
+    }
+    return DPT_OK;
+}
+
 static dpt_status load_by_name(loader *l, const dpt_weights *weights)
 {
     dpt_arena *arena = &l->model->arena;
@@ -82,7 +122,9 @@ static dpt_status load_by_name(loader *l, const dpt_weights *weights)
     dpt_map loaded_statistics = {0};
     DPT_FOR (state, l->model->states) {
         entry *found = dpt_map_get(&l->by_key, plain_name(state->name));
-        if (found && state->type != DPT_HANDLE)
+        if (state->initializers.count)
+            DPT_TRY(load_initializers(l, state));
+        else if (found && state->type != DPT_HANDLE)
             DPT_TRY(load(l, state, &state->shape, found));
         if (!state->blobs.count || state->kind != DPT_STATISTIC)
             continue;
@@ -100,7 +142,8 @@ static dpt_status load_by_layer(loader *l, const dpt_weights *weights)
 {
     dpt_arena *arena = &l->model->arena;
     if (!l->model->has_layers)
-        return dpt_error("a caffemodel holds the weights of a Caffe net, and this is a Caffe2 net; give its init net");
+        return dpt_error("a caffemodel holds the weights of a Caffe net; a Caffe2 net takes its init net, and an ONNX "
+                         "model an .onnx or a .safetensors");
     dpt_map in_file = {0}, in_net = {0};
     DPT_FOR (weight, weights->list)
         dpt_map_set(arena, &l->by_key, blob_key(arena, &in_file, weight.array.name, weight.index),

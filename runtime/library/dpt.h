@@ -72,7 +72,7 @@ int dpt_step(dpt_runner *runner, const dpt_scalars **out_scalars);
 /* Collective. One pass of the plan's test net INDEX, counted from 0. */
 int dpt_test(dpt_runner *runner, size_t index, const dpt_scalars **out_scalars);
 
-/* Shard 0 writes the weights (.pb, .caffemodel or .safetensors), or a checkpoint. Other shards write nothing,
+/* Shard 0 writes the weights (.onnx, .pb, .caffemodel or .safetensors), or a checkpoint. Other shards write nothing,
  * but must make the same call if the plan has --shard-optimizer. */
 int dpt_save(dpt_runner *runner, const char *path);
 int dpt_snapshot(dpt_runner *runner, const char *path);

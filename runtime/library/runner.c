@@ -245,15 +245,10 @@ static dpt_status save(dpt_runner *r, const char *path, bool is_snapshot)
     DPT_TRY(dpt_session_gather_state(r->session));
     if (dpt_rank(r))
         return DPT_OK;
-    dpt_arena arena = {0};
-    const void **states;
-    dpt_status status = is_snapshot ? DPT_OK : dpt_weights_check(path, r->plan.message);
-    status = status ? status : dpt_session_copy_states(r->session, &arena, &states);
-    if (!status)
-        status = is_snapshot ? dpt_snapshot_write(r->session, states, path)
-                             : dpt_weights_save(path, r->plan.message, states);
-    dpt_arena_free(&arena);
-    return status;
+    if (is_snapshot)
+        return dpt_snapshot_write(r->session, path);
+    DPT_TRY(dpt_weights_check(path, &r->plan));
+    return dpt_snapshot_save_weights(r->session, path);
 }
 
 int dpt_save(dpt_runner *runner, const char *path)

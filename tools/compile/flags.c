@@ -163,7 +163,8 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
         {"--warmup", "N", "updates of linear warm-up", .integer = &o->warmup},
 
         {.help = "Fine-tuning"},
-        {"--weights", "FILE", "start from a caffemodel, an init net, safetensors or a checkpoint", .text = &o->weights},
+        {"--weights", "FILE", "start from an ONNX model, a caffemodel, an init net, safetensors or a checkpoint",
+         .text = &o->weights},
         {"--num-labels", "N", "give the net a fresh last layer, with N outputs", .integer = &o->num_labels,
          .at_least = 1},
         {"--freeze", "GLOB", "leave these weights alone, by blob or Caffe layer name", .list = &o->freeze},

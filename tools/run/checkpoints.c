@@ -1,6 +1,5 @@
 #include "tools/run/checkpoints.h"
 
-#include "formats/weights/write.h"
 #include "runtime/snapshot.h"
 #include "support/clock.h"
 
@@ -123,15 +122,15 @@ static bool is_from_caffe(const Dpt__Plan *plan)
 static dpt_status write_files(dpt_checkpoints *c, dpt_arena *arena, bool is_snapshot)
 {
     const Dpt__Plan *plan = c->run->plan->message;
-    const void **data;
-    DPT_TRY(dpt_session_copy_states(c->run->session, arena, &data));
+    DPT_TRY(dpt_session_check_states(c->run->session));
     int64_t iteration = dpt_session_iteration(c->run->session);
     if (c->saved == c->resumed)
         DPT_TRY(dpt_checkpoint_make_way(&c->folder, c->resumed));
     /* The model comes first: a run that resumes from the checkpoint would not write it. */
     if (is_snapshot && is_from_caffe(plan))
-        DPT_TRY(dpt_weights_save(dpt_checkpoint_path(arena, &c->folder, iteration, "caffemodel"), plan, data));
-    DPT_TRY(dpt_snapshot_write(c->run->session, data, dpt_checkpoint_path(arena, &c->folder, iteration, "checkpoint")));
+        DPT_TRY(dpt_snapshot_save_weights(c->run->session,
+                                          dpt_checkpoint_path(arena, &c->folder, iteration, "caffemodel")));
+    DPT_TRY(dpt_snapshot_write(c->run->session, dpt_checkpoint_path(arena, &c->folder, iteration, "checkpoint")));
     c->saved = iteration;
     c->saved_at = dpt_now();
     return dpt_checkpoint_prune(&c->folder);

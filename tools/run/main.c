@@ -19,7 +19,7 @@ static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options
         {"--epoch-size", "N", "the samples that count as an epoch (default: all the data)", .integer = &o->epoch_size,
          .at_least = 1},
         {"--test-only", NULL, "run one test pass, and no training", .on = &o->test_only},
-        {"--save", "FILE", "write the final weights, as .pb, .caffemodel or .safetensors", .text = &o->save},
+        {"--save", "FILE", "write the final weights, as .onnx, .pb, .caffemodel or .safetensors", .text = &o->save},
         {"--log", "FILE", "write a line of JSON for each update and test pass", .text = &o->log},
         {"--fetch", "NAME=FILE.npy", "write an output of a plan for inference", .list = &o->fetches},
         {.help = "Checkpoints"},
@@ -84,7 +84,7 @@ static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
     if (o->log)
         DPT_TRY(dpt_writer_check(o->log));
     if (o->save)
-        DPT_TRY(dpt_weights_check(o->save, message));
+        DPT_TRY(dpt_weights_check(o->save, plan));
     return dpt_checkpoints_check(o, plan);
 }
 

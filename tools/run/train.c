@@ -1,5 +1,5 @@
 /* The training loop: steps, test passes and checkpoints on their schedules, and the final weights. */
-#include "formats/weights/write.h"
+#include "runtime/snapshot.h"
 #include "support/clock.h"
 #include "tools/run/check.h"
 #include "tools/run/checkpoints.h"
@@ -94,13 +94,7 @@ static dpt_status write_weights(dpt_run *run)
 {
     if (!run->options->save)
         return dpt_session_check_states(run->session);
-    dpt_arena arena = {0};
-    const void **states;
-    dpt_status status = dpt_session_copy_states(run->session, &arena, &states);
-    if (!status)
-        status = dpt_weights_save(run->options->save, run->plan->message, states);
-    dpt_arena_free(&arena);
-    return status;
+    return dpt_snapshot_save_weights(run->session, run->options->save);
 }
 
 /* The barrier lets a shard that has just failed be heard before anything is written. */
