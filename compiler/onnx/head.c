@@ -11,21 +11,26 @@ static const char after_head[] =
     "Unsqueeze Transpose Slice Gather GatherND GlobalAveragePool GlobalMaxPool AveragePool MaxPool ReduceMean "
     "ReduceMax ReduceSum Resize Upsample";
 
-const Onnx__AttributeProto *dpt_onnx_head_attribute(const Onnx__NodeProto *node, const char *name)
-{
-    static const Onnx__AttributeProto absent = ONNX__ATTRIBUTE_PROTO__INIT;
-    for (size_t i = 0; i < node->n_attribute; i++)
-        if (dpt_equal(node->attribute[i]->name, name))
-            return node->attribute[i];
-    return &absent;
-}
-
-/* The initializer that a node's input is, perhaps cast or transposed. */
+/* The initializer that a node's input is, perhaps cast, transposed, or rid of leading axes of size 1. */
 typedef struct {
     char **input;
     Onnx__TensorProto *tensor; /* NULL if it is none */
     bool is_transposed;
+    size_t dropped; /* those axes */
 } stored;
+
+/* As in the models that were converted from Caffe2, which store a matrix as 1x1xNxK. */
+static bool only_drops_axes(dpt_onnx_editor *editor, const Onnx__NodeProto *node)
+{
+    if (!dpt_onnx_node_among(node, "Reshape") || node->n_input != 2)
+        return false;
+    const Onnx__TensorProto *tensor = dpt_onnx_look_up(editor, node->input[0])->initializer;
+    int64_t sizes[DPT_MAX_RANK];
+    if (!tensor || tensor->n_dims < 2 || dpt_onnx_read_sizes(editor, node->input[1], sizes) != 2)
+        return false;
+    const int64_t *matrix = tensor->dims + tensor->n_dims - 2;
+    return sizes[0] == matrix[0] && sizes[1] == matrix[1] && matrix[0] * matrix[1] == dpt_onnx_count(tensor);
+}
 
 static stored find_stored(dpt_onnx_editor *editor, const Onnx__NodeProto *node, size_t input)
 {
@@ -39,15 +44,19 @@ static stored find_stored(dpt_onnx_editor *editor, const Onnx__NodeProto *node, 
         if (!link->n_input)
             break;
         if (dpt_onnx_node_among(link, "Transpose")) {
-            const Onnx__AttributeProto *perm = dpt_onnx_head_attribute(link, "perm");
+            const Onnx__AttributeProto *perm = dpt_onnx_peek(link, "perm");
             found.is_transposed ^= !perm->n_ints || perm->ints[0] != 0;
             has_transpose = true;
         }
         entry = dpt_onnx_look_up(editor, link->input[0]);
     }
+    if (only_drops_axes(editor, entry->producer)) {
+        entry = dpt_onnx_look_up(editor, entry->producer->input[0]);
+        found.dropped = entry->initializer->n_dims - 2;
+    }
     Onnx__TensorProto *tensor = entry->initializer;
     if (tensor && dpt_onnx_is_real(tensor->data_type) && dpt_onnx_count(tensor) && tensor->n_dims <= DPT_MAX_RANK &&
-        (!has_transpose || tensor->n_dims == 2))
+        (!has_transpose || tensor->n_dims - found.dropped == 2))
         found.tensor = tensor;
     return found;
 }
@@ -56,7 +65,7 @@ static bool is_number(dpt_onnx_editor *editor, const char *name)
 {
     const dpt_onnx_entry *entry = dpt_onnx_look_up(editor, name);
     const Onnx__TensorProto *tensor = dpt_onnx_node_among(entry->producer, "Constant")
-                                          ? dpt_onnx_head_attribute(entry->producer, "value")->t
+                                          ? dpt_onnx_peek(entry->producer, "value")->t
                                           : entry->initializer;
     return tensor && dpt_onnx_count(tensor) == 1;
 }
@@ -94,13 +103,14 @@ static dpt_status check_layer(dpt_onnx_editor *editor, layer *head)
     if (!head->weight.tensor || (bias.input && **bias.input && !bias.tensor))
         return dpt_error("--num-labels needs the weights of the last layer to be initializers, and these are computed; "
                          "change the layer before the export");
-    if (is_conv ? head->weight.tensor->n_dims < 3 : head->weight.tensor->n_dims != 2)
+    size_t rank = head->weight.tensor->n_dims - head->weight.dropped;
+    if (is_conv ? rank < 3 : rank != 2)
         return dpt_error("--num-labels cannot resize '%s', which has %zu axes; change the layer before the export",
-                         head->weight.tensor->name, head->weight.tensor->n_dims);
-    if (dpt_onnx_head_attribute(node, "group")->i > 1)
+                         head->weight.tensor->name, rank);
+    if (dpt_onnx_peek(node, "group")->i > 1)
         return dpt_error("--num-labels needs the last convolution to have one group; change it before the export");
-    bool outputs_lead = dpt_onnx_node_among(node, "Conv") || dpt_onnx_head_attribute(node, "transB")->i;
-    head->axis = outputs_lead == head->weight.is_transposed;
+    bool outputs_lead = dpt_onnx_node_among(node, "Conv") || dpt_onnx_peek(node, "transB")->i;
+    head->axis = head->weight.dropped + (outputs_lead == head->weight.is_transposed);
     if (bias.tensor)
         DPT_PUSH(editor->arena, head->biases, bias);
     return DPT_OK;
@@ -131,8 +141,11 @@ static dpt_status find_layer(dpt_model *model, dpt_onnx_editor *editor, const ch
 static dpt_status resize(dpt_onnx_editor *editor, const stored *operand, size_t axis, dpt_onnx_head *head)
 {
     dpt_onnx_entry *entry = dpt_onnx_own(editor, operand->input);
-    while (entry->producer)
+    while (entry->producer) {
+        if (dpt_onnx_node_among(entry->producer, "Reshape"))
+            dpt_onnx_write_size(editor, &entry->producer->input[1], axis > operand->dropped, head->width);
         entry = dpt_onnx_own(editor, &entry->producer->input[0]);
+    }
     Onnx__TensorProto *tensor = entry->initializer;
     if (head->width > INT32_MAX / (dpt_onnx_count(tensor) / tensor->dims[axis]))
         return dpt_error("--num-labels would give '%s' more than 2^31 elements; give a smaller number", tensor->name);
@@ -155,7 +168,7 @@ static dpt_status resize_bias(dpt_onnx_editor *editor, const stored *bias, dpt_o
                          "layer before the export",
                          tensor->name);
     /* Only a bias of one element leaves a choice. It broadcasts from the right, over a convolution's window axes. */
-    size_t window = head->tensors.items[0]->n_dims - 2;
+    size_t window = dpt_onnx_node_among(head->layer, "Conv ConvTranspose") ? head->tensors.items[0]->n_dims - 2 : 0;
     size_t axis = tensor->n_dims > window ? tensor->n_dims - window - 1 : 0;
     for (size_t i = 0; i < tensor->n_dims; i++)
         axis = tensor->dims[i] > 1 ? i : axis;

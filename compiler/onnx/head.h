@@ -14,7 +14,5 @@ typedef struct dpt_onnx_head {
 DPT_MUST_USE dpt_status dpt_onnx_new_head(dpt_model *model, dpt_onnx_head *out_head);
 /* Mends the shapes that the model declares or spells out, once HEAD has its new tensors. */
 void dpt_onnx_respell(dpt_onnx_editor *editor, const dpt_onnx_head *head);
-/* One with nothing set, if NODE has none of that name. */
-const Onnx__AttributeProto *dpt_onnx_head_attribute(const Onnx__NodeProto *node, const char *name);
 
 #endif

@@ -4,7 +4,7 @@
 #include "compiler/onnx/head.h"
 
 typedef enum { UNCHANGED, NO_CLASSES, CLASSES_FIRST, CLASSES_LAST } change;
-enum { UNKNOWN = -1, MAX_LINKS = 8 };
+enum { UNKNOWN = -1 };
 
 typedef struct {
     dpt_onnx_editor *editor;
@@ -37,72 +37,6 @@ static int64_t find_classes(const speller *s, const int64_t *sizes, size_t count
     return -1;
 }
 
-/* ---- Constants */
-
-static bool hands_on_sizes(const Onnx__NodeProto *node)
-{
-    return dpt_onnx_node_among(node, "Identity Cast Unsqueeze Reshape") && node->n_input;
-}
-
-/* The sizes that NAME holds, if it is a short constant; otherwise one that is UNKNOWN. Returns how many. */
-static size_t read_sizes(const speller *s, const char *name, int64_t out_sizes[DPT_MAX_RANK])
-{
-    const dpt_onnx_entry *entry = dpt_onnx_look_up(s->editor, name);
-    for (int i = 0; i < MAX_LINKS && hands_on_sizes(entry->producer); i++)
-        entry = dpt_onnx_look_up(s->editor, entry->producer->input[0]);
-    const Onnx__TensorProto *tensor = entry->initializer;
-    out_sizes[0] = UNKNOWN;
-    if (dpt_onnx_node_among(entry->producer, "Constant")) {
-        const Onnx__AttributeProto *one = dpt_onnx_head_attribute(entry->producer, "value_int");
-        const Onnx__AttributeProto *list = dpt_onnx_head_attribute(entry->producer, "value_ints");
-        if (list->n_ints && list->n_ints <= DPT_MAX_RANK) {
-            memcpy(out_sizes, list->ints, list->n_ints * sizeof *out_sizes);
-            return list->n_ints;
-        }
-        out_sizes[0] = one->has_i ? one->i : UNKNOWN;
-        tensor = dpt_onnx_head_attribute(entry->producer, "value")->t;
-    }
-    if (!tensor || (tensor->data_type != DPT_ONNX_INT64 && tensor->data_type != DPT_ONNX_INT32) ||
-        dpt_onnx_count(tensor) > DPT_MAX_RANK)
-        return 1;
-    size_t count = (size_t)dpt_onnx_count(tensor);
-    for (size_t i = 0; i < count; i++) {
-        double size = dpt_onnx_element(tensor, (int64_t)i);
-        out_sizes[i] = size >= 0 && size <= INT32_MAX ? (int64_t)size : UNKNOWN;
-    }
-    return count;
-}
-
-static void write_element(const speller *s, Onnx__TensorProto *tensor, size_t at)
-{
-    size_t size = dpt_onnx_type_size(tensor->data_type);
-    tensor->raw_data.data = dpt_arena_copy(s->editor->arena, tensor->raw_data.data, tensor->raw_data.len);
-    memcpy(tensor->raw_data.data + at * size, &s->head->width, size);
-}
-
-/* INPUT is a constant, as read_sizes found. */
-static void write_size(const speller *s, char **input, size_t at)
-{
-    dpt_arena *arena = s->editor->arena;
-    dpt_onnx_entry *entry = dpt_onnx_own(s->editor, input);
-    while (hands_on_sizes(entry->producer))
-        entry = dpt_onnx_own(s->editor, &entry->producer->input[0]);
-    if (entry->initializer)
-        write_element(s, entry->initializer, at);
-    for (size_t i = 0; entry->producer && i < entry->producer->n_attribute; i++) {
-        Onnx__AttributeProto *value = entry->producer->attribute[i];
-        if (value->t && (int64_t)at < dpt_onnx_count(value->t)) {
-            value->t = dpt_arena_copy(arena, value->t, sizeof *value->t);
-            write_element(s, value->t, at);
-        } else if (at < value->n_ints) {
-            value->ints = dpt_arena_copy(arena, value->ints, value->n_ints * sizeof *value->ints);
-            value->ints[at] = s->head->width;
-        } else if (value->has_i) {
-            value->i = s->head->width;
-        }
-    }
-}
-
 /* SHAPE is a constant, or a Concat of pieces. Resize's first piece, if it is computed, has the batch and the classes.
  */
 static void respell_operand(const speller *s, char **shape, change where, bool is_resize)
@@ -114,18 +48,17 @@ static void respell_operand(const speller *s, char **shape, change where, bool i
     if (!pieces || pieces > DPT_MAX_RANK)
         return;
     for (size_t i = 0; i < pieces; i++)
-        starts[i + 1] = starts[i] + read_sizes(s, is_joined ? concat->input[i] : *shape, sizes + starts[i]);
+        starts[i + 1] =
+            starts[i] + dpt_onnx_read_sizes(s->editor, is_joined ? concat->input[i] : *shape, sizes + starts[i]);
     int64_t at = find_classes(s, sizes, starts[pieces], where);
     if (at < 0 || (is_resize && sizes[0] == UNKNOWN && starts[pieces] < s->head->tensors.items[0]->n_dims))
         return;
     size_t piece = 0;
     while (starts[piece + 1] <= (size_t)at)
         piece++;
-    write_size(s, is_joined ? &dpt_onnx_own(s->editor, shape)->producer->input[piece] : shape,
-               (size_t)at - starts[piece]);
+    dpt_onnx_write_size(s->editor, is_joined ? &dpt_onnx_own(s->editor, shape)->producer->input[piece] : shape,
+                        (size_t)at - starts[piece], s->head->width);
 }
-
-/* ---- Nodes, and what is declared */
 
 static change change_after(const speller *s, const Onnx__NodeProto *node)
 {
@@ -138,7 +71,7 @@ static change change_after(const speller *s, const Onnx__NodeProto *node)
         return most;
     if (dpt_onnx_node_among(node, "Shape Size ArgMax ArgMin TopK"))
         return NO_CLASSES;
-    const Onnx__AttributeProto *perm = dpt_onnx_head_attribute(node, "perm");
+    const Onnx__AttributeProto *perm = dpt_onnx_peek(node, "perm");
     if (!perm->n_ints)
         return most;
     int64_t last = (int64_t)perm->n_ints - 1;
