@@ -110,9 +110,12 @@ dpt_status dpt_routine_finish(const dpt_routine *routine, float *out_scalars)
     DPT_TRY(dpt_status_first(status, backend->device.sync(device)));
     if (!info.faulty_op)
         return DPT_OK;
-    return DPT_AT(dpt_error("expected a label from 0 to %" PRId32 ", found %" PRId32 " in %s batch %" PRId64
-                            "; check the data, or give the net more classes",
-                            info.faulty_classes - 1, info.faulty_label,
-                            program == routine->plan->message->step ? "training" : program->name, info.batch + 1),
-                  "%s", program->ops[info.faulty_op - 1]->origin);
+    const Dpt__Op *op = program->ops[info.faulty_op - 1];
+    bool is_index = dpt_slot_find(dpt_plan_signature(op)->inputs, "index");
+    return DPT_AT(dpt_error("expected %s from 0 to %" PRId32 ", found %" PRId64 " in %s batch %" PRId64
+                            "; check the data, %s",
+                            is_index ? "an index" : "a label", info.faulty_classes - 1, info.faulty_label,
+                            program == routine->plan->message->step ? "training" : program->name, info.batch + 1,
+                            is_index ? "and that it was made for this model" : "or give the net more classes"),
+                  "%s", op->origin);
 }

@@ -78,6 +78,17 @@ int dpt_broadcast_offset(int64_t axis, const dpt_shape *part, const dpt_shape *w
     return axis >= 0 && axis <= DPT_MAX_RANK ? (int)axis : whole->rank - part->rank;
 }
 
+int64_t dpt_shape_stride(const dpt_shape *shape, int axis)
+{
+    return dpt_shape_span(shape, axis + 1, shape->rank);
+}
+
+int64_t dpt_broadcast_stride(const dpt_shape *part, const dpt_shape *whole, int axis)
+{
+    int own = axis - dpt_broadcast_offset(-1, part, whole);
+    return own >= 0 && part->dims[own] > 1 ? dpt_shape_stride(part, own) : 0;
+}
+
 dpt_text dpt_shape_text(const dpt_shape *shape)
 {
     dpt_text out;

@@ -44,6 +44,11 @@ bool dpt_shape_equal(const dpt_shape *a, const dpt_shape *b);
 /* Where the first axis of PART lies among those of WHOLE, which it broadcasts to: at AXIS, or if that is negative, so
  * that their last axes meet. */
 int dpt_broadcast_offset(int64_t axis, const dpt_shape *part, const dpt_shape *whole);
+/* How many elements lie between neighbours along AXIS. */
+int64_t dpt_shape_stride(const dpt_shape *shape, int axis);
+/* The same in PART, along an axis of WHOLE, which it broadcasts to with their last axes meeting: 0 if it is stretched.
+ */
+int64_t dpt_broadcast_stride(const dpt_shape *part, const dpt_shape *whole, int axis);
 dpt_text dpt_shape_text(const dpt_shape *shape); /* "8x3x32x32", "scalar" or "?" */
 
 static inline bool dpt_shape_known(const dpt_shape *shape)

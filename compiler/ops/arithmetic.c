@@ -1,5 +1,6 @@
 /* Arithmetic, and sums over a whole tensor. */
 #include "compiler/ops/rules.h"
+#include "formats/plan/functions.h"
 
 #include <inttypes.h>
 
@@ -50,7 +51,7 @@ static dpt_status infer_sum_reduce_like(dpt_arena *arena, dpt_op *op)
 /* An axis's place among those of the result, less a number that is the same for all the operands. */
 static int line_up(const dpt_op *op, dpt_port port)
 {
-    int64_t axis = dpt_op_int(op, "axis");
+    int64_t axis = dpt_op_takes(op, "axis") ? dpt_op_int(op, "axis") : -1;
     return axis < 0 ? -port.value->shape.rank : dpt_has_word("b like", port.slot->name) ? (int)axis : 0;
 }
 
@@ -70,9 +71,9 @@ static dpt_split follow_broadcast_to(const dpt_question *q, bool is_result)
     return size > 1 || is_result ? DPT_IS_MIXED : DPT_IS_WHOLE;
 }
 
-static dpt_split follow_broadcast(const dpt_question *q)
+dpt_split dpt_follow_broadcast(const dpt_question *q)
 {
-    return follow_broadcast_to(q, q->to.is_output);
+    return follow_broadcast_to(q, q->to.is_output || dpt_equal(q->to.slot->name, "like"));
 }
 
 static dpt_split follow_sum_reduce_like(const dpt_question *q)
@@ -95,14 +96,67 @@ static void div_gradient(const dpt_backward *b)
     dpt_value *quotient =
         dpt_build(b->builder, DPT_OP_DIV, DPT_IN(DPT_DY(b, "y"), DPT_INPUT(op, "b")), name, op->attrs);
     if (DPT_WANTED(b, "a"))
-        DPT_DX(b, "a") =
-            dpt_build(b->builder, DPT_OP_SUM_REDUCE_LIKE, DPT_IN(quotient, DPT_INPUT(op, "a")), name, DPT_NO_ATTRS);
+        DPT_DX(b, "a") = dpt_gradient_summed(b, quotient, DPT_INPUT(op, "a"));
     if (!(name = DPT_WANTED(b, "b")))
         return;
     dpt_value *product = dpt_build(b->builder, DPT_OP_MUL, DPT_IN(quotient, DPT_OUTPUT(op, "y")), name, DPT_NO_ATTRS);
     dpt_value *sum = dpt_build(b->builder, DPT_OP_SUM_REDUCE_LIKE, DPT_IN(product, DPT_INPUT(op, "b")), name,
                                DPT_ATTRS(DPT_INT("axis", dpt_op_int(op, "axis"))));
     DPT_DX(b, "b") = dpt_build(b->builder, DPT_OP_NEGATIVE, DPT_IN(sum), name, DPT_NO_ATTRS);
+}
+
+static dpt_status infer_map(dpt_arena *arena, dpt_op *op)
+{
+    dpt_value *y = DPT_OUTPUT(op, "y");
+    if (dpt_function_find(dpt_op_text(op, "function")) == DPT_FUNCTION_COUNT)
+        return dpt_error("there is no function '%s'", dpt_op_text(op, "function"));
+    y->shape = (dpt_shape){0, {1, 1, 1, 1, 1, 1, 1, 1}};
+    for (size_t i = 0; i < op->input_count; i++)
+        if (op->inputs[i] && op->inputs[i]->shape.rank > y->shape.rank)
+            y->shape.rank = op->inputs[i]->shape.rank;
+    for (size_t i = 0; i < op->input_count; i++)
+        if (op->inputs[i] && !broadcast_into(&op->inputs[i]->shape, -1, &y->shape))
+            return dpt_error("'%s' (%s) does not line up with %s", op->inputs[i]->name,
+                             dpt_shape_text(&op->inputs[i]->shape).text, dpt_shape_text(&y->shape).text);
+    return dpt_infer_type(&DPT_TEXT("to", dpt_op_text(op, "to")), &y->type);
+}
+
+static void map_gradient(const dpt_backward *b)
+{
+    const dpt_op *op = b->op;
+    for (size_t i = 0; i < op->input_count; i++) {
+        const char *slope = dpt_arena_format(b->builder->graph->arena, "%s_d%s", dpt_op_text(op, "function"),
+                                             dpt_slot_at(op->signature->inputs, i)->name);
+        if (!b->wanted[i] || dpt_function_find(slope) == DPT_FUNCTION_COUNT)
+            continue;
+        dpt_value *each = dpt_build(b->builder, DPT_OP_MAP,
+                                    DPT_IN(DPT_INPUT(op, "a"), DPT_INPUT(op, "b"), DPT_INPUT(op, "c"), DPT_DY(b, "y")),
+                                    b->wanted[i], DPT_ATTRS(DPT_TEXT("function", slope)));
+        b->dx[i] = dpt_gradient_summed(b, each, op->inputs[i]);
+    }
+}
+
+static dpt_status infer_expand(dpt_arena *arena, dpt_op *op)
+{
+    const dpt_value *x = DPT_INPUT(op, "x"), *like = DPT_INPUT(op, "like");
+    const dpt_attr *list = dpt_op_attr(op, "shape");
+    dpt_value *y = DPT_OUTPUT(op, "y");
+    if (!like && !list)
+        return dpt_error("expected a 'shape'");
+    DPT_TRY(like ? dpt_shape_make(like->shape.dims, (size_t)like->shape.rank, &y->shape)
+                 : dpt_shape_make(list->ints, list->count, &y->shape));
+    y->type = x->type;
+    dpt_shape widened = y->shape;
+    if (x->shape.rank <= widened.rank && broadcast_into(&x->shape, -1, &widened) &&
+        dpt_shape_equal(&widened, &y->shape))
+        return DPT_OK;
+    return dpt_error("cannot expand '%s' from %s to %s", x->name, dpt_shape_text(&x->shape).text,
+                     dpt_shape_text(&y->shape).text);
+}
+
+static void expand_gradient(const dpt_backward *b)
+{
+    DPT_DX(b, "x") = dpt_gradient_summed(b, DPT_DY(b, "y"), DPT_INPUT(b->op, "x"));
 }
 
 static void negative_gradient(const dpt_backward *b)
@@ -166,8 +220,7 @@ static void weighted_sum_gradient(const dpt_backward *b)
         const char *name = b->wanted[weight];
         if (name && dpt_op_int(b->op, "grad_on_w")) {
             dpt_value *product = dpt_build(b->builder, DPT_OP_MUL, DPT_IN(dy, inputs[x]), name, DPT_NO_ATTRS);
-            b->dx[weight] =
-                dpt_build(b->builder, DPT_OP_SUM_REDUCE_LIKE, DPT_IN(product, inputs[weight]), name, DPT_NO_ATTRS);
+            b->dx[weight] = dpt_gradient_summed(b, product, inputs[weight]);
         }
     }
 }
@@ -190,10 +243,12 @@ const dpt_rules dpt_arithmetic_rules[] = {
     {DPT_OP_POW, infer_pow, dpt_follow_order, pow_gradient},
     {DPT_OP_SQR, dpt_infer_same, dpt_follow_order, pow_gradient},
     {DPT_OP_PRELU, infer_prelu, dpt_follow_first_axis},
-    {DPT_OP_ADD, infer_binary, follow_broadcast},
-    {DPT_OP_SUB, infer_binary, follow_broadcast},
-    {DPT_OP_MUL, infer_binary, follow_broadcast},
-    {DPT_OP_DIV, infer_binary, follow_broadcast, div_gradient},
+    {DPT_OP_ADD, infer_binary, dpt_follow_broadcast},
+    {DPT_OP_SUB, infer_binary, dpt_follow_broadcast},
+    {DPT_OP_MUL, infer_binary, dpt_follow_broadcast},
+    {DPT_OP_DIV, infer_binary, dpt_follow_broadcast, div_gradient},
+    {DPT_OP_MAP, infer_map, dpt_follow_broadcast, map_gradient},
+    {DPT_OP_EXPAND, infer_expand, dpt_follow_broadcast, expand_gradient},
     {DPT_OP_SUM_REDUCE_LIKE, infer_sum_reduce_like, follow_sum_reduce_like},
     {DPT_OP_SUM, dpt_infer_same, dpt_follow_order, dpt_gradient_passes},
     {DPT_OP_WEIGHTED_SUM, infer_weighted_sum, dpt_follow_order, weighted_sum_gradient},

@@ -45,6 +45,11 @@ dpt_split dpt_follow_first_axis(const dpt_question *q)
     return dpt_follow_before(q, 1);
 }
 
+dpt_split dpt_follow_beside_axis(const dpt_question *q)
+{
+    return q->from.value->split.axis == dpt_op_int(q->op, "axis") ? DPT_IS_MIXED : q->from.value->split;
+}
+
 dpt_port dpt_port_of(const dpt_op *op, bool is_output, size_t index)
 {
     dpt_slots slots = is_output ? op->signature->outputs : op->signature->inputs;

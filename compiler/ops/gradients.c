@@ -70,6 +70,12 @@ bool dpt_op_differentiate(const dpt_backward *backward)
     return rule || gradient_op;
 }
 
+dpt_value *dpt_gradient_summed(const dpt_backward *b, dpt_value *gradient, dpt_value *x)
+{
+    return dpt_build(b->builder, DPT_OP_SUM_REDUCE_LIKE, DPT_IN(gradient, x),
+                     dpt_build_name(b->builder, x->name, "_grad"), DPT_NO_ATTRS);
+}
+
 void dpt_gradient_passes(const dpt_backward *b)
 {
     for (size_t i = 0; i < b->op->input_count; i++)

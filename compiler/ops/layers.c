@@ -1,4 +1,4 @@
-/* FC, convolutions, pooling, LRN and Dropout. Images are NCHW: the importer has switched any others. */
+/* FC, MatMul, convolutions, pooling, LRN and Dropout. Images are NCHW: the importer has switched any others. */
 #include "compiler/ops/rules.h"
 
 #include <inttypes.h>
@@ -21,6 +21,58 @@ static dpt_status infer_fc(dpt_arena *arena, dpt_op *op)
     y.dims[axis] = out;
     dpt_infer_set(op, "y", y);
     return dpt_expect_count(DPT_INPUT(op, "bias"), DPT_SHAPE(out));
+}
+
+/* What the last two axes of an operand run along: the m rows of the result, its n columns, or the k terms of a sum. */
+static const char *matrix_axes(const dpt_op *op, const char *operand)
+{
+    if (dpt_equal(operand, "a"))
+        return dpt_op_int(op, "transpose_a") ? "km" : "mk";
+    return dpt_equal(operand, "y") ? "mn" : dpt_op_int(op, "transpose_b") ? "nk" : "kn";
+}
+
+static dpt_status infer_mat_mul(dpt_arena *arena, dpt_op *op)
+{
+    const dpt_value *a = DPT_INPUT(op, "a");
+    dpt_value *b = DPT_INPUT(op, "b");
+    DPT_TRY(dpt_expect_rank(a, 2, DPT_MAX_RANK));
+    DPT_TRY(dpt_expect_rank(b, a->shape.rank, a->shape.rank));
+    int rows = a->shape.rank - 2, turn_a = dpt_op_int(op, "transpose_a") != 0,
+        turn_b = dpt_op_int(op, "transpose_b") != 0;
+    dpt_shape y = a->shape, expected = a->shape;
+    y.dims[rows] = a->shape.dims[rows + turn_a];
+    expected.dims[rows + turn_b] = a->shape.dims[rows + !turn_a];
+    expected.dims[rows + !turn_b] = y.dims[rows + 1] = b->shape.dims[rows + !turn_b];
+    dpt_infer_set(op, "y", y);
+    return dpt_expect_shape(b, expected);
+}
+
+static dpt_split follow_mat_mul(const dpt_question *q)
+{
+    dpt_split split = q->from.value->split;
+    int rows = q->from.value->shape.rank - 2;
+    if (split.axis < rows)
+        return split;
+    const char *axes = matrix_axes(q->op, q->to.slot->name);
+    const char *same = strchr(axes, matrix_axes(q->op, q->from.slot->name)[split.axis - rows]);
+    return same ? (dpt_split){rows + (int)(same - axes), split.outer} : q->to.is_output ? DPT_IS_SUMMED : DPT_IS_WHOLE;
+}
+
+static dpt_value *product(const dpt_backward *b, const char *name, dpt_value *left, bool turn_left, dpt_value *right,
+                          bool turn_right)
+{
+    return name ? dpt_build(b->builder, DPT_OP_MAT_MUL, DPT_IN(left, right), name,
+                            DPT_ATTRS(DPT_INT("transpose_a", turn_left), DPT_INT("transpose_b", turn_right)))
+                : NULL;
+}
+
+static void mat_mul_gradient(const dpt_backward *back)
+{
+    dpt_value *a = DPT_INPUT(back->op, "a"), *b = DPT_INPUT(back->op, "b"), *dy = DPT_DY(back, "y");
+    bool turn_a = dpt_op_int(back->op, "transpose_a"), turn_b = dpt_op_int(back->op, "transpose_b");
+    const char *da = DPT_WANTED(back, "a"), *db = DPT_WANTED(back, "b");
+    DPT_DX(back, "a") = turn_a ? product(back, da, b, turn_b, dy, true) : product(back, da, dy, false, b, !turn_b);
+    DPT_DX(back, "b") = turn_b ? product(back, db, dy, true, a, turn_a) : product(back, db, a, !turn_a, dy, false);
 }
 
 typedef struct {
@@ -220,6 +272,7 @@ static dpt_status infer_dropout_gradient(dpt_arena *arena, dpt_op *op)
 
 const dpt_rules dpt_layer_rules[] = {
     {DPT_OP_FC, infer_fc, dpt_follow_before_axis},
+    {DPT_OP_MAT_MUL, infer_mat_mul, follow_mat_mul, mat_mul_gradient},
     {DPT_OP_CONV, infer_conv, dpt_follow_first_axis},
     {DPT_OP_CONV_TRANSPOSE, infer_conv_transpose, dpt_follow_first_axis},
     {DPT_OP_MAX_POOL, infer_pool, dpt_follow_first_axis},

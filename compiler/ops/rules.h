@@ -58,8 +58,8 @@ typedef struct dpt_rules {
     const dpt_placement *gives;       /* of all its outputs, whatever the inputs' */
 } dpt_rules;
 
-extern const dpt_rules dpt_arithmetic_rules[], dpt_fill_rules[], dpt_layer_rules[], dpt_loss_rules[], dpt_norm_rules[],
-    dpt_parallel_rules[], dpt_tensor_rules[], dpt_update_rules[];
+extern const dpt_rules dpt_arithmetic_rules[], dpt_fill_rules[], dpt_indexing_rules[], dpt_layer_rules[],
+    dpt_line_rules[], dpt_loss_rules[], dpt_norm_rules[], dpt_parallel_rules[], dpt_tensor_rules[], dpt_update_rules[];
 
 /* With what needs no saying filled in. */
 dpt_rules dpt_rules_of(dpt_op_kind kind);
@@ -101,6 +101,10 @@ dpt_follow_rule dpt_follow_order;
 dpt_split dpt_follow_before(const dpt_question *q, int64_t end);
 /* Those from the attribute `axis` on, and those from 1 on. */
 dpt_follow_rule dpt_follow_before_axis, dpt_follow_first_axis;
+/* The op keeps all axes in their places, and mixes along the attribute `axis`. */
+dpt_follow_rule dpt_follow_beside_axis;
+/* Its operands broadcast to its result, and so does an input `like`. */
+dpt_follow_rule dpt_follow_broadcast;
 /* Q's answer by the rule of the op, or of its forward op. */
 dpt_follow_rule dpt_follow;
 /* The operand at INDEX. */
@@ -112,6 +116,8 @@ dpt_port dpt_port_of(const dpt_op *op, bool is_output, size_t index);
 dpt_op_kind dpt_gradient_op_of(dpt_op_kind kind);
 /* Adds the gradient op KIND, whose operands are named after those of B's op. */
 void dpt_gradient_by_op(const dpt_backward *b, dpt_op_kind kind);
+/* The gradient of X, from one that has the shape that X was broadcast to. */
+dpt_value *dpt_gradient_summed(const dpt_backward *b, dpt_value *gradient, dpt_value *x);
 /* Each input's gradient is that of the output. */
 dpt_gradient_rule dpt_gradient_passes;
 

@@ -31,7 +31,9 @@ static dpt_status infer_concat(dpt_arena *arena, dpt_op *op)
         DPT_TRY(dpt_expect_rank(op->inputs[i], y.rank, y.rank));
         total += sizes[i] = y.dims[axis] = op->inputs[i]->shape.dims[axis];
         DPT_TRY(dpt_expect_shape(op->inputs[i], y));
+        DPT_TRY(dpt_expect_type(op->inputs[i], DPT_INPUT(op, "x")->type));
     }
+    DPT_OUTPUT(op, "y")->type = DPT_INPUT(op, "x")->type;
     y.dims[axis] = total;
     dpt_infer_set(op, "y", y);
     remember(arena, DPT_OUTPUT(op, "sizes"), sizes, op->input_count);
@@ -57,11 +59,6 @@ static dpt_status infer_split(dpt_arena *arena, dpt_op *op)
         return DPT_OK;
     return dpt_error("cannot cut the %" PRId64 " along axis %d of '%s' into %zu %s", whole, axis,
                      DPT_INPUT(op, "x")->name, op->output_count, even ? "equal parts" : "parts of the sizes given");
-}
-
-static dpt_split follow_parts(const dpt_question *q)
-{
-    return q->from.value->split.axis == dpt_op_int(q->op, "axis") ? DPT_IS_MIXED : q->from.value->split;
 }
 
 static void concat_gradient(const dpt_backward *b)
@@ -186,8 +183,8 @@ static dpt_status infer_cast(dpt_arena *arena, dpt_op *op)
 }
 
 const dpt_rules dpt_tensor_rules[] = {
-    {DPT_OP_CONCAT, infer_concat, follow_parts, concat_gradient},
-    {DPT_OP_SPLIT, infer_split, follow_parts, split_gradient},
+    {DPT_OP_CONCAT, infer_concat, dpt_follow_beside_axis, concat_gradient},
+    {DPT_OP_SPLIT, infer_split, dpt_follow_beside_axis, split_gradient},
     {DPT_OP_RESHAPE, infer_reshape, dpt_follow_order, reshape_gradient},
     {DPT_OP_FLATTEN, infer_flatten, follow_flatten, reshape_gradient},
     {DPT_OP_RESIZE_LIKE, infer_resize_like, follow_resize_like, reshape_gradient},

@@ -35,7 +35,7 @@ static void drop_shape_operands(dpt_graph *graph, dpt_op *op)
     for (size_t i = 0; i < op->input_count; i++) {
         if (!op->inputs[i] || !dpt_op_reads_shape(op, i))
             continue;
-        if (dpt_op_has(op, DPT_IS_FILL))
+        if (dpt_op_takes(op, "shape"))
             dpt_attr_set(graph->arena, &op->attrs,
                          DPT_INTS("shape", op->inputs[i]->shape.dims, op->inputs[i]->shape.rank));
         op->inputs[i] = NULL;

@@ -42,7 +42,8 @@ static dpt_status rescale_op(dpt_graph *graph, dpt_op *op, ratio r, int64_t repl
         return DPT_OK;
     if (dpt_op_takes(op, "replicas") && replicas > 1)
         dpt_attr_set(graph->arena, &op->attrs, DPT_INT("replicas", replicas));
-    const dpt_attr *literal = dpt_op_is(op, DPT_OP_RESHAPE) ? dpt_op_attr(op, "shape") : NULL;
+    const dpt_attr *literal =
+        dpt_op_is(op, DPT_OP_RESHAPE) || dpt_op_is(op, DPT_OP_EXPAND) ? dpt_op_attr(op, "shape") : NULL;
     const dpt_value *y = dpt_op_result(op);
     if (literal && (size_t)y->split.axis < literal->count && literal->ints[y->split.axis] > 0) {
         int64_t *dims = dpt_arena_copy(graph->arena, literal->ints, literal->count * sizeof *dims);
@@ -63,13 +64,37 @@ static dpt_status rescale_graph(dpt_graph *graph, int64_t rows, int64_t replicas
     return DPT_OK;
 }
 
+/* Cuts each whole value that is paired with the batch to its first rows. Gives whether it could. */
+static bool take_first_rows(dpt_graph *graph, const dpt_placements *placements)
+{
+    dpt_op_list ops = dpt_graph_take_ops(graph);
+    DPT_FOR (op, ops) {
+        for (size_t i = 0; i < op->input_count; i++) {
+            dpt_need need = placements->ops[op_at].needs[i];
+            if (need.kind != DPT_NEEDS_ROWS)
+                continue;
+            if (!graph->has_row_constants || need.split.outer != 1)
+                return false;
+            dpt_builder builder = dpt_builder_for(graph, op);
+            dpt_value *rows = dpt_graph_value_like(graph, op->inputs[i]);
+            int64_t *count = &rows->shape.dims[need.split.axis];
+            *count = *count * graph->share / graph->batch;
+            dpt_build_onto(&builder, DPT_OP_SLICE, DPT_IN(op->inputs[i]), DPT_IN(rows),
+                           DPT_ATTRS(DPT_INT("axis", need.split.axis), DPT_INT("count", *count)));
+            op->inputs[i] = rows;
+        }
+        dpt_graph_append(graph, op);
+    }
+    return true;
+}
+
 /* A copy of GRAPH for one device and ROWS samples, or NULL if it works only at its own batch. */
 static dpt_graph *with_rows(const dpt_graph *graph, int64_t rows)
 {
     dpt_graph *copy = dpt_graph_copy(graph, graph->name);
     copy->share = rows;
     dpt_placements placements = dpt_graph_place(copy);
-    if (placements.mixer || placements.takes_rows)
+    if (placements.mixer || (placements.takes_rows && !take_first_rows(copy, &placements)))
         return NULL;
     dpt_status status = rescale_graph(copy, rows, 1);
     bool works = !status;

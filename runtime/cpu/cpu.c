@@ -116,7 +116,7 @@ static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
     if (gemm->precision == DPT_IN_FLOAT) {
         add_float_gemm(node, gemm);
-    } else if (!dpt_cpu_add_bf16_gemm(node, gemm) && !node->status) {
+    } else if ((gemm->batch > 1 || !dpt_cpu_add_bf16_gemm(node, gemm)) && !node->status) {
         dpt_gemm rounded = dpt_cpu_round_gemm(node, *gemm);
         add_float_gemm(node, &rounded);
     }

@@ -45,11 +45,25 @@ void dpt_dnnl_destroy(struct dpt_dnnl *dnnl)
     free(dnnl);
 }
 
+static dnnl_status_t multiply(const dpt_gemm *g, int64_t index)
+{
+    const float *a = dpt_data(g->a), *b = dpt_data(g->b);
+    return dnnl_sgemm(g->transpose_a ? 'T' : 'N', g->transpose_b ? 'T' : 'N', g->m, g->n, g->k, 1,
+                      a + index * g->m * g->k, g->transpose_a ? g->m : g->k, b + index * g->k * g->n,
+                      g->transpose_b ? g->k : g->n, 0, (float *)dpt_data(g->c) + index * g->m * g->n, g->n);
+}
+
+/* Within a team of threads, oneDNN uses just the one that calls it. */
 static dpt_status run_gemm(void *state, dpt_device *device)
 {
     const dpt_gemm *g = state;
-    return CALL(dnnl_sgemm, g->transpose_a ? 'T' : 'N', g->transpose_b ? 'T' : 'N', g->m, g->n, g->k, 1, dpt_data(g->a),
-                g->transpose_a ? g->m : g->k, dpt_data(g->b), g->transpose_b ? g->k : g->n, 0, dpt_data(g->c), g->n);
+    if (g->batch <= 1)
+        return CALL(multiply, g, 0);
+    int failures = 0;
+#pragma omp parallel for schedule(static) reduction(+ : failures) if (dpt_cpu_of(device)->threads > 1)
+    for (int64_t index = 0; index < g->batch; index++)
+        failures += multiply(g, index) != dnnl_success;
+    return failures ? dpt_error("oneDNN could not multiply %d matrices of a batch", failures) : DPT_OK;
 }
 
 void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm)

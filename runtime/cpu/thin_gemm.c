@@ -113,7 +113,7 @@ bool dpt_cpu_add_thin_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
     enum { BLOCK_N = 240, BLOCK_K = 256, COPIED_K = 96, ROW_UNIT = 48 /* whole tiles, and whole cache lines */ };
     const dpt_cpu *cpu = dpt_cpu_of(node->device);
-    if (!suits(gemm, cpu->lanes))
+    if (gemm->batch > 1 || !suits(gemm, cpu->lanes))
         return false;
     thin_gemm t = {cpu->code, *gemm};
     int64_t most_k = dpt_least(gemm->transpose_b ? BLOCK_K : COPIED_K, DPT_CACHED_FLOATS / gemm->m);

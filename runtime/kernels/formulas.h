@@ -25,8 +25,10 @@ typedef struct dpt_run_info {
     int64_t batch;      /* how many global batches came before this one */
     int32_t is_first;   /* batch of its update */
     int32_t wants_stop; /* this shard does */
-    /* A kernel that finds a label out of range writes these: one more than its op's index, and the label. */
-    int32_t faulty_op, faulty_label, faulty_classes;
+    /* A kernel that finds a label or an index out of range writes these: one more than its op's index, how many values
+     * there are, and the one that it found. */
+    int32_t faulty_op, faulty_classes;
+    int64_t faulty_label;
 } dpt_run_info;
 
 enum { DPT_MAX_OPERANDS = 10, DPT_GRID_RANK = 5, DPT_SETTINGS_BYTES = 320 };

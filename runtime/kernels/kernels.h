@@ -5,9 +5,10 @@
 
 #include "runtime/load/node.h"
 
-extern const dpt_kernel dpt_arithmetic_kernels[], dpt_elementwise_kernels[], dpt_fill_kernels[], dpt_layer_kernels[],
-    dpt_loss_kernels[], dpt_norm_kernels[], dpt_pooling_kernels[], dpt_reduction_kernels[], dpt_schedule_kernels[],
-    dpt_softmax_kernels[], dpt_tensor_kernels[], dpt_update_kernels[];
+extern const dpt_kernel dpt_arithmetic_kernels[], dpt_elementwise_kernels[], dpt_fill_kernels[], dpt_indexing_kernels[],
+    dpt_layer_kernels[], dpt_line_kernels[], dpt_map_kernels[], dpt_loss_kernels[], dpt_norm_kernels[],
+    dpt_pooling_kernels[], dpt_reduction_kernels[], dpt_schedule_kernels[], dpt_softmax_kernels[], dpt_tensor_kernels[],
+    dpt_update_kernels[];
 
 /* The back end's own, or else the shared one; one with no `prepare` if there is neither. SHARD may be NULL. */
 dpt_kernel dpt_kernel_find(const dpt_shard *shard, dpt_op_kind op);

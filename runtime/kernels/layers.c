@@ -1,4 +1,4 @@
-/* FC and convolutions, which the back end multiplies. */
+/* FC, MatMul and convolutions, which the back end multiplies. */
 #include "runtime/kernels/formulas.h"
 
 /* y is [rows, columns], in place. A NaN stays one, so that it reaches the loss. */
@@ -70,6 +70,24 @@ static void fc_gradient(dpt_node *node)
         dpt_tensor *w = dpt_input(node, "w", 1), *dx = dpt_output(node, "dx", 1);
         add_gemm(node, (dpt_gemm){dx, dy, w, s.m, s.k, s.n, .transpose_b = !s.transpose_b});
     }
+}
+
+static void mat_mul(dpt_node *node)
+{
+    dpt_tensor *a = dpt_input(node, "a", 1), *b = dpt_input(node, "b", 1), *y = dpt_output(node, "y", 1);
+    if (node->status)
+        return;
+    int rows = y->shape.rank - 2;
+    dpt_gemm gemm = {y,
+                     a,
+                     b,
+                     y->shape.dims[rows],
+                     y->shape.dims[rows + 1],
+                     .transpose_a = dpt_plan_int(node->op, "transpose_a"),
+                     .transpose_b = dpt_plan_int(node->op, "transpose_b"),
+                     .batch = dpt_shape_span(&y->shape, 0, rows)};
+    gemm.k = dpt_count(a) / gemm.batch / gemm.m;
+    add_gemm(node, gemm);
 }
 
 dpt_window dpt_window_of(const dpt_node *node)
@@ -153,6 +171,7 @@ static void conv_gradient(dpt_node *node)
 const dpt_kernel dpt_layer_kernels[] = {
     {DPT_OP_FC, fc},
     {DPT_OP_FC_GRADIENT, fc_gradient},
+    {DPT_OP_MAT_MUL, mat_mul},
     {DPT_OP_CONV, conv, false},
     {DPT_OP_CONV_GRADIENT, conv_gradient, false},
     {DPT_OP_CONV_TRANSPOSE, conv, true},

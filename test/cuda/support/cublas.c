@@ -104,6 +104,22 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cub
     return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
+                                          int m, int n, int k, const void *alpha, const void *A, cudaDataType Atype,
+                                          int lda, long long strideA, const void *B, cudaDataType Btype, int ldb,
+                                          long long strideB, const void *beta, void *C, cudaDataType Ctype, int ldc,
+                                          long long strideC, int batchCount, cublasComputeType_t computeType,
+                                          cublasGemmAlgo_t algo)
+{
+    REQUIRE(batchCount > 0 && strideC >= (long long)m * n);
+    cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+    for (long long i = 0; !status && i < batchCount; i++)
+        status = cublasGemmEx(handle, transa, transb, m, n, k, alpha, (const char *)A + i * strideA * size_of(Atype),
+                              Atype, lda, (const char *)B + i * strideB * size_of(Btype), Btype, ldb, beta,
+                              (float *)C + i * strideC, Ctype, ldc, computeType, algo);
+    return status;
+}
+
 cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n,
                            int k, const float *alpha, const float *A, int lda, const float *B, int ldb,
                            const float *beta, float *C, int ldc)

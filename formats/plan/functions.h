@@ -1,0 +1,48 @@
+/* The functions of the op Map, which functions.def lists. This is C for the host and CUDA C++ for a GPU. */
+#ifndef DPT_FORMATS_PLAN_FUNCTIONS_H
+#define DPT_FORMATS_PLAN_FUNCTIONS_H
+
+#include "support/random.h" /* DPT_PORTABLE */
+
+#include <string.h>
+
+typedef enum {
+#define FUNCTION(name, ...) DPT_FUNCTION_##name,
+#include "formats/plan/functions.def"
+#undef FUNCTION
+    DPT_FUNCTION_COUNT
+} dpt_function;
+
+DPT_PORTABLE double dpt_function_apply(dpt_function function, double a, double b, double c, double dy)
+{
+    switch (function) {
+#define FUNCTION(name, ...)                                                                                            \
+    case DPT_FUNCTION_##name:                                                                                          \
+        return __VA_ARGS__;
+#include "formats/plan/functions.def"
+#undef FUNCTION
+    default:
+        return 0;
+    }
+}
+
+static inline const char *dpt_function_name(dpt_function function)
+{
+    static const char *const names[] = {
+#define FUNCTION(name, ...) #name,
+#include "formats/plan/functions.def"
+#undef FUNCTION
+    };
+    return names[function];
+}
+
+/* DPT_FUNCTION_COUNT if there is none. */
+static inline dpt_function dpt_function_find(const char *name)
+{
+    int function = 0;
+    while (function < DPT_FUNCTION_COUNT && strcmp(dpt_function_name((dpt_function)function), name) != 0)
+        function++;
+    return (dpt_function)function;
+}
+
+#endif

@@ -1,0 +1,102 @@
+/* Map: a function of up to three operands, which broadcast. */
+#include "formats/plan/functions.h"
+#include "runtime/kernels/elements.h"
+#include "runtime/kernels/strides.h"
+
+typedef struct {
+    dpt_walk walk; /* through a, b and c; y and dy are whole */
+    dpt_function function;
+    int types[DPT_WALKERS], y_type;
+} map_settings;
+
+/* An operand that is absent is given as `a` again. */
+DPT_MAP(map_floats, float *y, const float *as, const float *bs, const float *cs, const float *dys)
+{
+    const map_settings *s = DPT_SETTINGS(map_settings);
+    const int64_t a_step = s->walk.strides[0][0], b_step = s->walk.strides[1][0], c_step = s->walk.strides[2][0];
+    as += dpt_walk_start(&s->walk, 0, row);
+    bs += dpt_walk_start(&s->walk, 1, row);
+    cs += dpt_walk_start(&s->walk, 2, row);
+    y += row * a->columns;
+    dys = dys ? dys + row * a->columns : y;
+    switch (s->function) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow" /* the formulas' `a` is not the arguments */
+#define FUNCTION(name, ...)                                                                                            \
+    case DPT_FUNCTION_##name:                                                                                          \
+        for (int64_t i = begin; i < end; i++) {                                                                        \
+            __attribute__((unused)) const float a = as[i * a_step], b = bs[i * b_step], c = cs[i * c_step],            \
+                                                dy = dys[i];                                                           \
+            y[i] = (float)(__VA_ARGS__);                                                                               \
+        }                                                                                                              \
+        break;
+#include "formats/plan/functions.def"
+#undef FUNCTION
+#pragma GCC diagnostic pop
+    default:
+        break;
+    }
+}
+
+DPT_MAP(map_any, void *y, const void *as, const void *bs, const void *cs, const float *dys)
+{
+    const map_settings *s = DPT_SETTINGS(map_settings);
+    const void *operands[DPT_WALKERS] = {as, bs, cs};
+    int64_t starts[DPT_WALKERS];
+    for (int k = 0; k < DPT_WALKERS; k++)
+        starts[k] = dpt_walk_start(&s->walk, k, row);
+    for (int64_t i = begin; i < end; i++) {
+        double x[DPT_WALKERS];
+        for (int k = 0; k < DPT_WALKERS; k++)
+            x[k] = dpt_load(operands[k], s->types[k], starts[k] + i * s->walk.strides[k][0]);
+        int64_t at = row * a->columns + i;
+        dpt_store(y, s->y_type, at, dpt_function_apply(s->function, x[0], x[1], x[2], dys ? dys[at] : 0));
+    }
+}
+
+#ifndef DPT_FORMULAS_ONLY
+#include "runtime/kernels/kernels.h"
+
+static const char *const operand_names[DPT_WALKERS] = {"a", "b", "c"};
+
+/* Any layout will do if each operand is all of the result, or one number. */
+static int64_t layout(dpt_node *node, const dpt_shape *shape)
+{
+    for (int k = 0; k < DPT_WALKERS; k++) {
+        dpt_shape own = dpt_has_input(node, operand_names[k]) ? dpt_input_shape(node, operand_names[k]) : DPT_SCALAR;
+        if (dpt_shape_count(&own) > 1 && !dpt_shape_equal(&own, shape))
+            return 1;
+    }
+    return dpt_equal(dpt_plan_text(node->op, "to"), "float") ? dpt_any_block(node) : 1;
+}
+
+static void map(dpt_node *node)
+{
+    const char *function = dpt_plan_text(node->op, "function");
+    map_settings s = {.function = dpt_function_find(function)};
+    if (s.function == DPT_FUNCTION_COUNT)
+        dpt_node_check(node, dpt_error("there is no kernel for the function '%s'; upgrade dpt", function));
+    dpt_shape shape = dpt_output_shape(node, "y");
+    int64_t block = layout(node, &shape);
+    dpt_tensor *x[DPT_WALKERS] = {dpt_input(node, "a", block), dpt_optional_input(node, "b", block),
+                                  dpt_optional_input(node, "c", block)};
+    dpt_tensor *dy = dpt_optional_input(node, "dy", block);
+    bool is_whole = dpt_count(x[0]) == dpt_shape_count(&shape) && x[0]->type == DPT_FLOAT;
+    dpt_tensor *y = (is_whole ? dpt_output : dpt_output_apart)(node, "y", block);
+    for (int axis = shape.rank - 1; axis >= 0; axis--) {
+        int64_t strides[DPT_WALKERS];
+        for (int k = 0; k < DPT_WALKERS; k++)
+            strides[k] = x[k] ? dpt_broadcast_stride(&x[k]->shape, &shape, axis) : 0;
+        dpt_walk_add(&s.walk, shape.dims[axis], strides);
+    }
+    bool all_floats = (s.y_type = y->type) == DPT_FLOAT;
+    for (int k = 0; k < DPT_WALKERS; k++) {
+        x[k] = x[k] ? x[k] : x[0];
+        all_floats &= (s.types[k] = x[k]->type) == DPT_FLOAT;
+    }
+    DPT_LAUNCH_ID(node, all_floats ? DPT_F_map_floats : DPT_F_map_any, DPT_WITH(dpt_walk_grid(&s.walk), s), y, x[0],
+                  x[1], x[2], dy);
+}
+
+const dpt_kernel dpt_map_kernels[] = {{DPT_OP_MAP, map}, {0}};
+#endif
