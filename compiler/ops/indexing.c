@@ -66,11 +66,22 @@ static dpt_status infer_slice(dpt_arena *arena, dpt_op *op)
 
 enum { GROUPS, PLACES, COLUMNS, INDEXED_RANK };
 
+/* A table's axis for its one group may be left out. */
+static int axes_left_out(const dpt_value *value)
+{
+    return INDEXED_RANK - value->shape.rank;
+}
+
+static int64_t size_along(const dpt_value *value, int axis)
+{
+    return axis < axes_left_out(value) ? 1 : value->shape.dims[axis - axes_left_out(value)];
+}
+
 static dpt_status infer_picked(const dpt_value *table, const dpt_value *index, dpt_shape *out_shape)
 {
-    DPT_TRY(dpt_expect_rank(table, INDEXED_RANK, INDEXED_RANK));
+    DPT_TRY(dpt_expect_rank(table, INDEXED_RANK - 1, INDEXED_RANK));
     DPT_TRY(dpt_expect_rank(index, INDEXED_RANK, INDEXED_RANK));
-    const int64_t *t = table->shape.dims, *i = index->shape.dims;
+    const int64_t t[] = {size_along(table, GROUPS), 0, size_along(table, COLUMNS)}, *i = index->shape.dims;
     *out_shape = DPT_SHAPE(t[GROUPS] > 1 ? t[GROUPS] : i[GROUPS], i[PLACES], t[COLUMNS]);
     if ((i[GROUPS] == 1 || i[GROUPS] == out_shape->dims[GROUPS]) && (i[COLUMNS] == 1 || i[COLUMNS] == t[COLUMNS]))
         return DPT_OK;
@@ -101,16 +112,17 @@ static bool is_table(const dpt_op *op, dpt_port port)
 static dpt_split follow_index(const dpt_question *q)
 {
     dpt_split split = q->from.value->split;
+    split.axis += axes_left_out(q->from.value);
     bool to_table = is_table(q->op, q->to);
     if (split.axis == PLACES && is_table(q->op, q->from))
         return DPT_IS_MIXED;
     const dpt_value *like = to_table && q->to.is_output ? DPT_INPUT(q->op, "like") : NULL,
                     *to = like ? like : q->to.value;
-    int64_t size = to->shape.dims[split.axis], from_size = q->from.value->shape.dims[split.axis];
+    int64_t size = size_along(to, split.axis), from_size = size_along(q->from.value, split.axis);
     bool is_picked = !to_table && !dpt_equal(q->to.slot->name, "index");
     bool has_rows = is_picked || ((like || q->to.is_read) && to->placement == DPT_SPLIT);
     if (split.axis == PLACES ? !to_table : size == from_size && (size > 1 || has_rows))
-        return split;
+        return (dpt_split){split.axis - axes_left_out(to), split.outer};
     if (split.axis != PLACES && size > 1)
         return DPT_IS_MIXED;
     return q->to.is_output ? DPT_IS_SUMMED : DPT_IS_WHOLE;

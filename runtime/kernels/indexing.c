@@ -132,7 +132,11 @@ static void slice(dpt_node *node)
 static void by_index(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", 1), *index = dpt_input(node, "index", 1), *y = dpt_output(node, "y", 1);
-    const int64_t *table = (node->variant ? y : x)->shape.dims, *picked = (node->variant ? x : y)->shape.dims;
+    if (node->status)
+        return;
+    const dpt_tensor *all = node->variant ? y : x;
+    const int64_t *picked = (node->variant ? x : y)->shape.dims, places = all->shape.dims[all->shape.rank - 2];
+    const int64_t table[] = {dpt_count(all) / places / picked[2], places, picked[2]};
     index_settings s = {table[0],
                         table[1],
                         picked[0],
