@@ -1,5 +1,6 @@
 """lit runs every test: FileCheck scripts (.test), C programs (.c) and Python scripts (.py), each by its RUN lines."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -38,6 +39,8 @@ if params.get("sanitize"):
     config.environment["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
 if os.path.exists(f"{build}/double/bin/dpt-run"):
     config.available_features.add("cuda-double")
+if importlib.util.find_spec("tokenizers"):
+    config.available_features.add("tokenizers")
 if shutil.which("chromium"):
     config.available_features.add("chromium")
 if shutil.which("redis-server"):

@@ -23,11 +23,17 @@ from . import _native
 from ._native import lib
 
 __all__ = ["Blob", "Error", "Event", "Runner", "Scalars", "compile"]
-__version__: str = lib.dpt_version().decode()
+__version__: str
 
 _Path = Union[str, "os.PathLike[str]"]
 _KINDS = ("input", "output", "parameter", "state")
 _FORMATS = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "uint8": "B"}
+
+
+def __getattr__(name: str) -> str:
+    if name != "__version__":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return str(lib.dpt_version().decode())
 
 
 class Error(Exception):
@@ -136,6 +142,7 @@ class Runner:
 
     def __init__(self, plan: _Path, /, *flags: _Path, **options: object) -> None:
         self._handle = ctypes.c_void_p()
+        self._close = lib.dpt_close  # kept for __del__, which may run once this module is gone
         self._hooks: dict[Event, _Hook] = {}
         self._raised: list[BaseException] = []
         words = [*map(_encode, _words(flags, options)), None]
@@ -157,8 +164,9 @@ class Runner:
     def __exit__(self, *unused: object) -> None:
         self.close()
 
-    def __del__(self, close: Callable[[ctypes.c_void_p], int] = lib.dpt_close) -> None:
-        close(self._handle)
+    def __del__(self) -> None:
+        if self._handle:
+            self._close(self._handle)
 
     @property
     def rank(self) -> int:

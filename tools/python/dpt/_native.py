@@ -1,5 +1,6 @@
 """dpt.h, for ctypes. The build and `make install` put links to the library and the compiler beside this file."""
 
+import functools
 import os
 from ctypes import (
     CDLL,
@@ -14,10 +15,10 @@ from ctypes import (
     c_void_p,
     py_object,
 )
+from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 COMPILER = os.path.join(_HERE, "dpt-compile")
-lib = CDLL(os.path.realpath(os.path.join(_HERE, "library")))
 
 
 class Blob(Structure):
@@ -44,19 +45,33 @@ class Scalars(Structure):
 Callback = CFUNCTYPE(c_int, py_object, c_char_p)
 
 
-def _declare(names: str, result: type, *arguments: type) -> None:
-    for name in names.split():
-        function = getattr(lib, "dpt_" + name)
-        function.restype, function.argtypes = result, arguments
+@functools.cache
+def _load() -> CDLL:
+    lib = CDLL(os.path.realpath(os.path.join(_HERE, "library")))
+
+    def declare(names: str, result: type, *arguments: type) -> None:
+        for name in names.split():
+            function = getattr(lib, "dpt_" + name)
+            function.restype, function.argtypes = result, arguments
+
+    declare("version last_error", c_char_p)
+    declare("open", c_int, c_char_p, POINTER(c_char_p), POINTER(c_void_p))
+    declare("close", c_int, c_void_p)
+    declare("rank size iteration", c_int64, c_void_p)
+    declare("blob_at", POINTER(Blob), c_void_p, c_size_t)
+    declare("feed read write read_gradient", c_int, c_void_p, c_char_p, c_void_p, c_size_t)
+    declare("step", c_int, c_void_p, POINTER(POINTER(Scalars)))
+    declare("test", c_int, c_void_p, c_size_t, POINTER(POINTER(Scalars)))
+    declare("save snapshot restore", c_int, c_void_p, c_char_p)
+    declare("set_callback", c_int, c_void_p, c_int, Callback, py_object)
+    return lib
 
 
-_declare("version last_error", c_char_p)
-_declare("open", c_int, c_char_p, POINTER(c_char_p), POINTER(c_void_p))
-_declare("close", c_int, c_void_p)
-_declare("rank size iteration", c_int64, c_void_p)
-_declare("blob_at", POINTER(Blob), c_void_p, c_size_t)
-_declare("feed read write read_gradient", c_int, c_void_p, c_char_p, c_void_p, c_size_t)
-_declare("step", c_int, c_void_p, POINTER(POINTER(Scalars)))
-_declare("test", c_int, c_void_p, c_size_t, POINTER(POINTER(Scalars)))
-_declare("save snapshot restore", c_int, c_void_p, c_char_p)
-_declare("set_callback", c_int, c_void_p, c_int, Callback, py_object)
+class _Library:
+    """It is loaded on first use, so that dpt.text runs without it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_load(), name)
+
+
+lib = _Library()
