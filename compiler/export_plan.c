@@ -172,6 +172,7 @@ Dpt__Plan *dpt_export_plan(dpt_arena *arena, dpt_model *model)
         out->batch = export_graph(arena, test->batch);
         out->row = export_graph(arena, test->row);
         out->batches = test->batches;
+        out->is_optional = test->is_optional;
     }
     plan->notes = (char **)model->notes.items;
     plan->n_notes = model->notes.count;

@@ -1,6 +1,6 @@
 #include "compiler/sources.h"
 
-#include "formats/data/source.h"
+#include "compiler/source_arrays.h"
 #include "formats/protobuf/message.h"
 
 #include <inttypes.h>
@@ -35,6 +35,8 @@ static dpt_status read_fields(dpt_model *model, const dpt_reader *reader, dpt_fi
     const char *path = reader->source->path;
     if (reader->names.count > DPT_MAX_FIELDS)
         return dpt_error("a reader may have at most %d outputs", DPT_MAX_FIELDS);
+    if (dpt_is_array_folder(path))
+        return dpt_arrays_fields(model, reader, fields);
     if (!dpt_file_exists(path) || *reader->source->missing)
         return assume_fields(model, reader, fields);
     DPT_TRY(dpt_source_probe(reader->source, fields));
@@ -50,7 +52,7 @@ dpt_status dpt_reader_attach(dpt_model *model, dpt_graph *graph, const dpt_reade
     const char *other_path = reader->is_test ? options->test_data : options->train_data;
     if (other_path) {
         DPT_FOR (value, graph->inputs)
-            if (value->input->source && value->input->source != reader->source)
+            if (value->input->source && value->input->source != reader->source && !dpt_is_array_folder(other_path))
                 return dpt_error("the net has several readers, so one path cannot replace theirs; edit the net");
         reader->source->path = (char *)other_path;
         reader->source->db_type = "";
@@ -121,8 +123,9 @@ dpt_status dpt_source_read_mean(dpt_arena *arena, const char *path, Dpt__Transfo
     return DPT_OK;
 }
 
-dpt_status dpt_source_from_flags(dpt_model *model, const dpt_shape *sample, bool channels_last,
-                                 Dpt__Source **out_source)
+/* The image source that the flags describe. SAMPLE is the shape that the net takes, or unknown. */
+static dpt_status source_from_flags(dpt_model *model, const dpt_shape *sample, bool channels_last,
+                                    Dpt__Source **out_source)
 {
     const dpt_options *options = &model->options;
     dpt_arena *arena = &model->arena;
@@ -160,7 +163,7 @@ dpt_status dpt_source_from_flags(dpt_model *model, const dpt_shape *sample, bool
 Dpt__Source *dpt_source_for_test(dpt_model *model, const Dpt__Source *source)
 {
     Dpt__Source *copy = dpt_arena_copy(&model->arena, source, sizeof *source);
-    copy->path = (char *)model->options.test_data;
+    copy->path = model->options.test_data ? (char *)model->options.test_data : "";
     copy->db_type = "";
     copy->shuffle = false;
     if (source->transform) {
@@ -168,6 +171,22 @@ Dpt__Source *dpt_source_for_test(dpt_model *model, const Dpt__Source *source)
         copy->transform->random_crop = copy->transform->mirror = false;
     }
     return copy;
+}
+
+dpt_status dpt_source_first_sample(dpt_model *model, const char *name, bool channels_last, dpt_shape *out_sample)
+{
+    if (dpt_is_array_folder(model->options.train_data)) {
+        dpt_array_file file;
+        DPT_TRY(dpt_arrays_peek(model, model->options.train_data, name, &DPT_NO_SHAPE, &file));
+        *out_sample = file.array.row_shape;
+        return DPT_OK;
+    }
+    Dpt__Source *source;
+    dpt_fields fields;
+    DPT_TRY(source_from_flags(model, &DPT_NO_SHAPE, channels_last, &source));
+    DPT_TRY(dpt_source_probe(source, &fields));
+    *out_sample = fields.shapes[0];
+    return DPT_OK;
 }
 
 static dpt_status check_first_record(const Dpt__Source *source, const dpt_value *image, const dpt_shape *sample)
@@ -184,30 +203,65 @@ static dpt_status check_first_record(const Dpt__Source *source, const dpt_value 
         "%s", source->path);
 }
 
-dpt_status dpt_source_attach_from_flags(dpt_model *model, dpt_graph *graph, bool is_test)
+/* A model that brings no loss brings no data layer either, and only its input's shape tells its order of axes. */
+static bool takes_channels_last(const dpt_model *model, const dpt_graph *graph, const dpt_value *image)
+{
+    DPT_FOR (op, graph->ops)
+        if (dpt_op_is(op, DPT_OP_NHWC2NCHW) && DPT_INPUT(op, "x") == image)
+            return true;
+    const int64_t *dims = image->shape.dims;
+    return model->default_loss && image->shape.rank == 4 && dims[1] > 3 && dims[2] > 1 &&
+           (dims[3] == 1 || dims[3] == 3);
+}
+
+static dpt_status attach_images(dpt_model *model, dpt_graph *graph, bool is_test)
 {
     if (graph->inputs.count < 1 || graph->inputs.count > 2)
-        return dpt_error(
-            "a database gives an image and a label, but this net has %zu inputs; feed it with dpt-run --feed",
-            graph->inputs.count);
+        return dpt_error("a database gives an image and a label, but this net has %zu inputs; give a folder with a "
+                         "NAME.npy for each",
+                         graph->inputs.count);
     dpt_value *image = graph->inputs.items[0];
     dpt_shape sample = dpt_shape_sample(&image->shape);
-    bool channels_last = false;
-    DPT_FOR (op, graph->ops)
-        channels_last |= dpt_op_is(op, DPT_OP_NHWC2NCHW) && DPT_INPUT(op, "x") == image;
+    bool channels_last = takes_channels_last(model, graph, image);
     Dpt__Source *source;
-    DPT_TRY(dpt_source_from_flags(model, &sample, channels_last, &source));
+    DPT_TRY(source_from_flags(model, &sample, channels_last, &source));
     if (is_test)
         source = dpt_source_for_test(model, source);
-    if (!dpt_file_exists(source->path))
-        dpt_model_tell(model, &model->warnings, "'%s' does not exist here; a run needs it", source->path);
-    else if (dpt_shape_known(&sample))
+    if (dpt_file_exists(source->path) && dpt_shape_known(&sample))
         DPT_TRY(check_first_record(source, image, &sample));
     DPT_FOR (value, graph->inputs) {
         value->input->source = source;
         value->input->field = (uint32_t)value_at;
     }
     return DPT_OK;
+}
+
+static const char *first_image_flag(const dpt_options *options)
+{
+    return options->resize   ? "--resize"
+           : options->crop   ? "--crop"
+           : options->mirror ? "--mirror"
+           : options->mean   ? "--mean"
+           : options->std    ? "--std"
+           : options->rgb    ? "--rgb"
+                             : NULL;
+}
+
+dpt_status dpt_source_attach_from_flags(dpt_model *model, dpt_graph *graph, bool is_test)
+{
+    const dpt_options *options = &model->options;
+    const char *path = is_test || !options->train_data ? options->test_data : options->train_data;
+    bool exists = dpt_file_exists(path);
+    if (!exists)
+        dpt_model_tell(model, &model->warnings, "'%s' does not exist here; a run needs it", path);
+    if (exists ? !dpt_is_array_folder(path) : graph->inputs.count <= 2)
+        return attach_images(model, graph, is_test);
+    const char *flag = options->db_type ? "--db-type" : first_image_flag(options);
+    if (flag)
+        return dpt_error("%s is for a database of images, but the arrays of '%s' are taken as they are; leave it out, "
+                         "or make a database of them with dpt-data",
+                         flag, path);
+    return dpt_arrays_attach(model, graph, path);
 }
 
 bool dpt_graph_has_source(const dpt_graph *graph)
@@ -220,13 +274,7 @@ bool dpt_graph_has_source(const dpt_graph *graph)
 
 dpt_status dpt_source_refuse_flags(const dpt_options *options)
 {
-    const char *flag = options->resize   ? "--resize"
-                       : options->crop   ? "--crop"
-                       : options->mirror ? "--mirror"
-                       : options->mean   ? "--mean"
-                       : options->std    ? "--std"
-                       : options->rgb    ? "--rgb"
-                                         : NULL;
+    const char *flag = first_image_flag(options);
     if (!flag)
         return DPT_OK;
     return dpt_error("%s serves --train-data and --test-data on a net with no reader of its own; leave it out, or "

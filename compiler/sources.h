@@ -18,16 +18,17 @@ typedef struct dpt_reader {
 DPT_MUST_USE dpt_status dpt_reader_attach(dpt_model *model, dpt_graph *graph, const dpt_reader *reader,
                                           dpt_value **out_values);
 
-/* The image source that the flags describe, for a net with no reader of its own. SAMPLE is the shape that the net
- * takes, or unknown. */
-DPT_MUST_USE dpt_status dpt_source_from_flags(dpt_model *model, const dpt_shape *sample, bool channels_last,
-                                              Dpt__Source **out_source);
 /* Puts the mean image of a Caffe BlobProto file in TRANSFORM. */
 DPT_MUST_USE dpt_status dpt_source_read_mean(dpt_arena *arena, const char *path, Dpt__Transform *transform);
-/* SOURCE as a test pass reads it: from --test-data, in order, with central crops and no mirrors. */
+/* SOURCE as a test pass reads it: from --test-data or a path that the run gives, in order, with central crops and no
+ * mirrors. */
 Dpt__Source *dpt_source_for_test(dpt_model *model, const Dpt__Source *source);
-/* Feeds the first input of GRAPH with that source's images, and its second with the labels. */
+/* Feeds the first input of GRAPH with the images that the flags describe, and its second with the labels; or, if the
+ * flag names a folder of arrays, each input with its own. */
 DPT_MUST_USE dpt_status dpt_source_attach_from_flags(dpt_model *model, dpt_graph *graph, bool is_test);
+/* The shape of a sample of the net's first input, NAME, as --train-data gives it. */
+DPT_MUST_USE dpt_status dpt_source_first_sample(dpt_model *model, const char *name, bool channels_last,
+                                                dpt_shape *out_sample);
 bool dpt_graph_has_source(const dpt_graph *graph);
 /* Fails if --resize, --mean or their like were given: they are for nets with no reader. */
 DPT_MUST_USE dpt_status dpt_source_refuse_flags(const dpt_options *options);

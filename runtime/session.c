@@ -28,8 +28,9 @@ dpt_flags dpt_session_flags(dpt_arena *arena, dpt_session_options *options)
         {.help = "Data"},
         {"--feed", "NAME=FILE.npy", "rows for an input, taken in order and wrapping at the end",
          .list = &options->data.feeds},
-        {"--train-data", "DB", "read this in place of the path in the plan", .text = &options->data.path},
-        {"--test-data", "DB", "the same for test passes", .text = &options->test_data},
+        {"--train-data", "DB|DIR", "a folder with a NAME.npy for each input, or a database in place of the plan's",
+         .text = &options->data.path},
+        {"--test-data", "DB|DIR", "the same for test passes", .text = &options->test_data},
         {"--db-type", "lmdb|leveldb|minidb", "fail unless the databases are of this kind",
          .text = &options->data.db_type},
         {"--test-feed", "NAME=FILE.npy", "rows for an input of the test net", .list = &options->test_feeds},
@@ -41,10 +42,12 @@ dpt_flags dpt_session_flags(dpt_arena *arena, dpt_session_options *options)
     return (dpt_flags){dpt_arena_copy(arena, flags, sizeof flags), DPT_COUNT(flags)};
 }
 
-static bool is_fed(const dpt_session_options *options, const Dpt__Program *test)
+static bool is_fed(const dpt_session_options *options, const Dpt__Test *test)
 {
-    return options->data.synthetic || options->test_feeds.count || options->test_data || test->n_sources ||
-           !test->n_inputs;
+    if (options->test_feeds.count || options->test_data)
+        return true;
+    bool has_path = test->batch->n_sources && *test->batch->sources[0]->path;
+    return !test->is_optional && (options->data.synthetic || has_path || !test->batch->n_inputs);
 }
 
 static void list_programs(dpt_session *s)
@@ -58,7 +61,7 @@ static void list_programs(dpt_session *s)
                                                                     : plan->step;
     for (size_t i = DPT_TEST_PROGRAMS; i < s->program_count; i++) {
         const Dpt__Test *test = plan->tests[(i - DPT_TEST_PROGRAMS) / 2];
-        s->programs[i].program = !is_fed(&s->options, test->batch) ? NULL : i % 2 ? test->row : test->batch;
+        s->programs[i].program = !is_fed(&s->options, test) ? NULL : i % 2 ? test->row : test->batch;
     }
     for (size_t i = 0; i < s->program_count; i++) {
         const Dpt__Program *program = s->programs[i].program;
@@ -90,10 +93,8 @@ static dpt_status open_data(dpt_session *s)
 {
     dpt_data_options train = s->options.data;
     train.seed = dpt_session_seed(s);
-    train.path_flag = "--train-data";
-    dpt_data_options test = {
-        s->options.test_feeds, s->options.test_data,    "--test-data", train.synthetic, false, train.seed,
-        train.readers,         .db_type = train.db_type};
+    dpt_data_options test = {s->options.test_feeds, s->options.test_data,    true, train.synthetic, false, train.seed,
+                             train.readers,         .db_type = train.db_type};
     if ((test.path || test.feeds.count) && !s->plan->message->n_tests)
         return dpt_error("this plan has no test net; compile it with --test-data or --test-net");
     for (size_t i = DPT_STEP_PROGRAM; i < s->program_count; i += i == DPT_STEP_PROGRAM ? 1 : 2)

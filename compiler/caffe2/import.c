@@ -4,7 +4,6 @@
 
 #include "compiler/caffe2/importer.h"
 #include "compiler/sources.h"
-#include "formats/data/source.h"
 
 #include <inttypes.h>
 
@@ -65,12 +64,9 @@ static dpt_status add_unshaped_input(importer *im, first_read read, dpt_value **
     int64_t batch = options->batch_size ? options->batch_size : options->batch_per_device;
     if (im->graph->inputs.count || !options->train_data)
         return add_input(im, read.name, DPT_FLOAT, DPT_NO_SHAPE, out_value);
-    Dpt__Source *source;
-    dpt_fields fields;
-    DPT_TRY(dpt_source_from_flags(im->model, &DPT_NO_SHAPE, read.signature->kind == DPT_OP_NHWC2NCHW, &source));
-    DPT_TRY(dpt_source_probe(source, &fields));
-    dpt_shape shape;
-    DPT_TRY(dpt_shape_batch(batch ? batch : 1, &fields.shapes[0], &shape));
+    dpt_shape sample, shape;
+    DPT_TRY(dpt_source_first_sample(im->model, read.name, read.signature->kind == DPT_OP_NHWC2NCHW, &sample));
+    DPT_TRY(dpt_shape_batch(batch ? batch : 1, &sample, &shape));
     return add_input(im, read.name, DPT_FLOAT, shape, out_value);
 }
 

@@ -48,13 +48,12 @@ static inline number load(dpt_encoding from, const uint8_t *data)
     return (number){real, integer, (double)integer == real};
 }
 
-/* False if that changed an integer. */
+/* False if that did more than round a float. */
 static inline bool store(number value, dpt_type to, void *out, size_t i)
 {
     switch (to) {
     case DPT_FLOAT:
-        ((float *)out)[i] = (float)value.real;
-        return true;
+        return !isinf(((float *)out)[i] = (float)value.real) || isinf(value.real);
     case DPT_DOUBLE:
         ((double *)out)[i] = value.real;
         return true;
@@ -82,11 +81,14 @@ static bool convert_quickly(dpt_encoding from, const uint8_t *data, size_t count
         for (size_t i = 0; i < count; i++)
             floats[i] = data[i];
     } else if (to == DPT_FLOAT && from.kind == 'f' && from.size_bytes == 8) {
+        bool is_finite = true;
         for (size_t i = 0; i < count; i++) {
             double real;
             memcpy(&real, data + 8 * i, 8);
             floats[i] = (float)real;
+            is_finite &= !isinf(floats[i]);
         }
+        return is_finite;
     } else {
         return false;
     }
@@ -100,7 +102,8 @@ dpt_status dpt_numbers_convert(dpt_encoding from, const void *data, size_t count
     for (size_t i = 0; i < count; i++) {
         number value = load(from, (const uint8_t *)data + i * from.size_bytes);
         if (!store(value, to, out, i))
-            return dpt_error("expected a whole number that fits %s, found %.12g", dpt_type_name(to), value.real);
+            return dpt_error("expected a %snumber that fits %s, found %.12g", to == DPT_FLOAT ? "" : "whole ",
+                             dpt_type_name(to), value.real);
     }
     return DPT_OK;
 }

@@ -14,7 +14,7 @@ typedef struct dpt_encoding {
 } dpt_encoding;
 
 dpt_encoding dpt_encoding_of(dpt_type type);
-/* Converts COUNT numbers, which may be unaligned. A conversion to an integer type that would change one is an error. */
+/* Converts COUNT numbers, which may be unaligned. Any change to one, but for a float's rounding, is an error. */
 DPT_MUST_USE dpt_status dpt_numbers_convert(dpt_encoding from, const void *data, size_t count, dpt_type to, void *out);
 /* The transpose of the ROWS x COLUMNS floats at DATA, which may be unaligned. */
 float *dpt_floats_transposed(dpt_arena *arena, const void *data, size_t rows, size_t columns);

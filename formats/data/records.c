@@ -110,8 +110,8 @@ static dpt_status identify(const char *path, store *out_store)
         return DPT_OK;
     }
     if (folder && !has_data)
-        return DPT_AT(dpt_error("expected a database, found a folder with no data.mdb (LMDB) or CURRENT (LevelDB); "
-                                "dpt-data builds one from images"),
+        return DPT_AT(dpt_error("expected a database, found a folder with no data.mdb (LMDB) or CURRENT (LevelDB), "
+                                "and no .npy files; dpt-data builds one from images"),
                       "%s", path);
     DPT_TRY(dpt_file_map(out_store->file, &out_store->mapped));
     if (dpt_lmdb_matches(out_store->mapped))

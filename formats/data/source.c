@@ -186,3 +186,16 @@ dpt_status dpt_source_read(const dpt_source *source, dpt_sample_scratch *scratch
     dpt_file_unmap(&s.file);
     return name_record(source, index, status);
 }
+
+bool dpt_transform_alters(const Dpt__Transform *transform)
+{
+    const Dpt__Transform *t = transform;
+    if (!t)
+        return false;
+    bool alters = t->shorter_side || t->min_side || t->height || t->n_mean_image || t->crop || t->mirror;
+    for (size_t i = 0; i < t->n_mean; i++)
+        alters |= t->mean[i] != 0;
+    for (size_t i = 0; i < t->n_scale; i++)
+        alters |= t->scale[i] != 1;
+    return alters;
+}

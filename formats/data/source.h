@@ -16,5 +16,7 @@ typedef struct dpt_fields {
 
 /* Reads the first record alone. The fields of an image source are the transformed float image and an int32 scalar. */
 DPT_MUST_USE dpt_status dpt_source_probe(const Dpt__Source *source, dpt_fields *out_fields);
+/* Whether it does more than choose the channels and their place. Accepts NULL. */
+bool dpt_transform_alters(const Dpt__Transform *transform);
 
 #endif

@@ -207,6 +207,9 @@ static bool program_needs_format_2(const Dpt__Program *program)
     for (size_t i = 0; program && i < program->n_ops; i++)
         if (op_needs_format_2(program, program->ops[i]))
             return true;
+    for (size_t i = 0; program && i < program->n_sources; i++)
+        if (program->sources[i]->kind == DPT__SOURCE__KIND__ARRAYS)
+            return true;
     return false;
 }
 

@@ -1,7 +1,9 @@
 /* Assumes that every input exists, a new label too.
  * Guarantees that --train-data feeds a net with no reader of its own, its first input with the image and its second
- * with the label, that --test-data does the same for a test net, and that every --input has been used. */
+ * with the label, or any net from a folder of arrays; that --test-data does the same for a test net; and that every
+ * --input has been used. */
 #include "compiler/sources.h"
+#include "formats/data/arrays.h"
 #include "passes/passes.h"
 
 dpt_status dpt_pass_attach_data(dpt_model *model)
@@ -10,13 +12,14 @@ dpt_status dpt_pass_attach_data(dpt_model *model)
     DPT_FOR (input, options->inputs)
         if (!input->used)
             return dpt_error("--input names '%s', but the net takes no such input; check its spelling", input->name);
-    bool has_path = options->train_data || options->test_data;
-    if (!has_path || dpt_graph_has_source(model->step))
+    const char *path = options->train_data || !options->forward_only ? options->train_data : options->test_data;
+    bool has_reader = dpt_graph_has_source(model->step);
+    if (has_reader || (!options->train_data && !options->test_data))
         DPT_TRY(dpt_source_refuse_flags(options));
-    else if (options->train_data || options->forward_only)
+    if (path && (!has_reader || dpt_is_array_folder(path)))
         DPT_TRY(dpt_source_attach_from_flags(model, model->step, false));
     DPT_FOR (test, model->tests)
-        if (options->test_data && !dpt_graph_has_source(test->batch))
+        if (options->test_data && (!dpt_graph_has_source(test->batch) || dpt_is_array_folder(options->test_data)))
             DPT_TRY(dpt_source_attach_from_flags(model, test->batch, true));
     return DPT_OK;
 }

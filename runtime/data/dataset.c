@@ -8,6 +8,11 @@
 /* Keep the uses of the seed here apart from each other, and from those of the ops. */
 enum { ORDER_KEY = 0x6f726472, TRANSFORM_KEY = 0x63726f70, SYNTHETIC_KEY = 0x73796e74 };
 
+static const char *path_flag(const dpt_dataset *set)
+{
+    return set->options.is_test ? "--test-data" : "--train-data";
+}
+
 static dpt_status describe_inputs(dpt_dataset *set)
 {
     for (size_t i = 0; i < set->input_count; i++) {
@@ -21,19 +26,6 @@ static dpt_status describe_inputs(dpt_dataset *set)
     return DPT_OK;
 }
 
-/* ORIGIN is the file that gave the dataset its size. */
-static dpt_status agree_on_size(dpt_dataset *set, const char **origin, const char *path, int64_t size)
-{
-    if (*origin && size != set->size)
-        return dpt_error("%s has %" PRId64 " sample%s, but %s has %" PRId64
-                         "; they are read side by side, so give each "
-                         "the same samples",
-                         path, size, dpt_plural(size), *origin, set->size);
-    *origin = path;
-    set->size = size;
-    return DPT_OK;
-}
-
 static dpt_status unknown_input(dpt_dataset *set, const char *name)
 {
     const char *names = set->input_count ? "" : "none";
@@ -42,7 +34,13 @@ static dpt_status unknown_input(dpt_dataset *set, const char *name)
     return dpt_error("--feed: the plan has no input '%s'; it has %s", name, names);
 }
 
-static dpt_status open_feed(dpt_dataset *set, const char *feed, const char **origin)
+static dpt_status open_array(dpt_dataset_input *input, const char *path, dpt_sample_count *count)
+{
+    DPT_TRY(dpt_array_file_open(path, input->message->name, &input->shape, &input->feed));
+    return dpt_sample_count_agree(count, path, input->feed.array.rows);
+}
+
+static dpt_status open_feed(dpt_dataset *set, const char *feed, dpt_sample_count *count)
 {
     const char *name, *path;
     DPT_TRY(dpt_flags_split(&set->arena, "--feed", "NAME=FILE.npy", feed, true, &name, &path));
@@ -51,21 +49,20 @@ static dpt_status open_feed(dpt_dataset *set, const char *feed, const char **ori
         input++;
     if (input == end)
         return unknown_input(set, name);
-    if (input->feed_path)
+    if (input->feed.path)
         return dpt_usage_error("--feed names input '%s' twice", name);
-    input->feed_path = path;
-    DPT_TRY(dpt_file_map(path, &input->feed_file));
-    DPT_TRY(DPT_AT(dpt_npy_parse(input->feed_file, &input->feed), "%s", path));
-    DPT_TRY(DPT_AT(dpt_sample_check_shape(&input->feed.row_shape, &input->shape), "%s: input '%s'", path, name));
-    return agree_on_size(set, origin, path, input->feed.rows);
+    return open_array(input, path, count);
 }
 
 static dpt_status check_replacement(const dpt_dataset *set)
 {
     const Dpt__Program *program = set->program;
-    const char *flag = set->options.path_flag;
-    if (!program->n_sources)
-        return dpt_error("%s: the plan reads no database; give the flag to dpt-compile, or use --feed", flag);
+    const char *flag = path_flag(set);
+    if (!program->n_sources || program->sources[0]->kind == DPT__SOURCE__KIND__ARRAYS)
+        return dpt_error("%s: the plan reads no database, and '%s' %s; give a folder with a NAME.npy for each input, "
+                         "or give a database to dpt-compile",
+                         flag, set->options.path,
+                         dpt_file_exists(set->options.path) ? "is no folder of arrays" : "does not exist");
     for (size_t i = 1; i < program->n_sources; i++)
         if (!dpt_equal(program->sources[i]->path, program->sources[0]->path))
             return dpt_error("%s cannot replace both %s and %s; change the paths in the net", flag,
@@ -73,13 +70,8 @@ static dpt_status check_replacement(const dpt_dataset *set)
     return DPT_OK;
 }
 
-static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, const char **origin)
+static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, dpt_sample_count *count)
 {
-    if (input->source < 0 && set->options.allows_unfed)
-        return DPT_OK;
-    if (input->source < 0)
-        return dpt_error("input '%s' has no data; give --feed %s=FILE.npy or --synthetic, or compile with a database",
-                         input->name, input->name);
     dpt_source **source = &set->sources[input->source];
     if (*source)
         return DPT_OK;
@@ -89,16 +81,44 @@ static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, cons
         message.db_type = "";
     } else if (*message.missing) {
         return dpt_error("%s", message.missing);
-    } else if (!dpt_file_exists(message.path) && set->options.path_flag) {
+    } else if (!dpt_file_exists(message.path)) {
         return DPT_AT(
             dpt_error("no such database or list; run from the folder that the path is relative to, or give %s",
-                      set->options.path_flag),
+                      path_flag(set)),
             "%s", message.path);
     }
     if (set->options.db_type)
         message.db_type = (char *)set->options.db_type;
     DPT_TRY(dpt_source_open(&message, source));
-    return agree_on_size(set, origin, message.path, dpt_source_size(*source));
+    return dpt_sample_count_agree(count, message.path, dpt_source_size(*source));
+}
+
+/* What lies at the path decides how it is read, so a folder of arrays can stand in for any source, or for none. */
+static dpt_status open_input(dpt_dataset *set, dpt_dataset_input *input, dpt_sample_count *count)
+{
+    const Dpt__Input *message = input->message;
+    const Dpt__Source *source = message->source < 0 ? NULL : set->program->sources[message->source];
+    const char *path = set->options.path ? set->options.path : source ? source->path : "";
+    if (dpt_is_array_folder(path)) {
+        if (set->options.db_type)
+            return DPT_AT(dpt_error("expected a database of type %s, found a folder of arrays; leave out --db-type",
+                                    set->options.db_type),
+                          "%s", path);
+        DPT_TRY(dpt_array_folder_find(&set->arena, path, message->name, &path));
+        return open_array(input, path, count);
+    }
+    if (!source && set->options.allows_unfed)
+        return DPT_OK;
+    if (!source || !*path)
+        return dpt_error("input '%s' has no data; give %s %s=FILE.npy%s, or %s with a folder that holds %s.npy",
+                         message->name, set->options.is_test ? "--test-feed" : "--feed", message->name,
+                         set->options.is_test ? "" : " or --synthetic", path_flag(set), message->name);
+    if (source->kind == DPT__SOURCE__KIND__ARRAYS)
+        return DPT_AT(
+            dpt_error("no such folder of arrays; run from the folder that the path is relative to, or give %s",
+                      path_flag(set)),
+            "%s", path);
+    return open_source_of(set, message, count);
 }
 
 dpt_status dpt_dataset_open(const Dpt__Program *program, const dpt_data_options *options, dpt_dataset *out_dataset)
@@ -109,25 +129,25 @@ dpt_status dpt_dataset_open(const Dpt__Program *program, const dpt_data_options 
     set->sources = DPT_NEW(&set->arena, dpt_source *, program->n_sources);
     DPT_TRY(describe_inputs(set));
     if (options->synthetic && (options->feeds.count || options->path))
-        return dpt_usage_error("--synthetic reads no data; leave out %s",
-                               options->path ? options->path_flag : "--feed");
+        return dpt_usage_error("--synthetic reads no data; leave out %s", options->path ? path_flag(set) : "--feed");
     if (options->synthetic)
         return DPT_OK;
-    if (options->path)
+    if (options->path && !dpt_is_array_folder(options->path))
         DPT_TRY(check_replacement(set));
-    const char *origin = NULL;
+    dpt_sample_count count = {0};
     DPT_FOR (feed, options->feeds)
-        DPT_TRY(open_feed(set, feed, &origin));
+        DPT_TRY(open_feed(set, feed, &count));
     for (size_t i = 0; i < set->input_count; i++)
-        if (!set->inputs[i].feed_path)
-            DPT_TRY(open_source_of(set, program->inputs[i], &origin));
+        if (!set->inputs[i].feed.path)
+            DPT_TRY(open_input(set, &set->inputs[i], &count));
+    set->size = count.samples;
     return DPT_OK;
 }
 
 void dpt_dataset_close(dpt_dataset *dataset)
 {
     for (size_t i = 0; i < dataset->input_count; i++)
-        dpt_file_unmap(&dataset->inputs[i].feed_file);
+        dpt_file_unmap(&dataset->inputs[i].feed.bytes);
     for (size_t i = 0; i < dataset->program->n_sources; i++)
         dpt_source_close(dataset->sources[i]);
     dpt_arena_free(&dataset->arena);
@@ -155,10 +175,9 @@ static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
     uint64_t classes = (uint64_t)input->message->classes;
     if (type == DPT_UINT8 && (!classes || classes > 256))
         classes = 256;
-    else if (!classes && dpt_encoding_of(type).kind == 'i')
-        classes = 2;
+    bool is_mask = !classes && dpt_encoding_of(type).kind == 'i';
     for (uint64_t i = 0, count = (uint64_t)dpt_shape_count(&input->shape); i < count; i++) {
-        double value = classes ? (double)(dpt_random_bits(key, i) % classes) : dpt_random_normal(key, i);
+        double value = is_mask ? 1 : classes ? (double)(dpt_random_bits(key, i) % classes) : dpt_random_normal(key, i);
         dpt_status_free(
             dpt_numbers_convert(dpt_encoding_of(DPT_DOUBLE), &value, 1, type, out + i * dpt_type_size(type)));
     }
@@ -169,9 +188,9 @@ static void release_pages(const dpt_dataset_input *input, int64_t position)
 {
     enum { LARGE_BYTES = 64 << 20, MAPPED_AT_ONCE_BYTES = 64 << 10 };
     uint64_t rows = 1 + LARGE_BYTES / 4 / (input->sample_bytes + MAPPED_AT_ONCE_BYTES);
-    if (input->feed_file.size > LARGE_BYTES && !input->feed.fortran_order &&
+    if (input->feed.bytes.size > LARGE_BYTES && !input->feed.array.fortran_order &&
         dpt_random_bits(0, (uint64_t)position) % rows == 0)
-        madvise((void *)input->feed_file.data, input->feed_file.size, MADV_DONTNEED);
+        madvise((void *)input->feed.bytes.data, input->feed.bytes.size, MADV_DONTNEED);
 }
 
 static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample_scratch *scratch, int64_t position,
@@ -181,7 +200,7 @@ static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample
     size_t count = 0;
     for (size_t i = 0; i < set->input_count; i++) {
         const dpt_dataset_input *input = &set->inputs[i];
-        if (input->feed_path || input->message->source != source)
+        if (input->feed.path || input->message->source != source)
             continue;
         if (count == DPT_MAX_FIELDS)
             return dpt_error("at most %d inputs may read one source", DPT_MAX_FIELDS);
@@ -201,11 +220,11 @@ dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scra
         char *out = (char *)buffers[i] + (size_t)row * input->sample_bytes;
         if (dataset->options.synthetic) {
             synthesize(input, key_for(dataset, SYNTHETIC_KEY, i, position), out);
-        } else if (input->feed_path) {
+        } else if (input->feed.path) {
             release_pages(input, position);
             int64_t index = index_at(dataset, input->message->source, position);
-            DPT_TRY(DPT_AT(dpt_npy_read_row(&input->feed, index, (dpt_type)input->message->type, out),
-                           "%s: row %" PRId64 ": input '%s'", input->feed_path, index, input->message->name));
+            DPT_TRY(DPT_AT(dpt_npy_read_row(&input->feed.array, index, (dpt_type)input->message->type, out),
+                           "%s: row %" PRId64 ": input '%s'", input->feed.path, index, input->message->name));
         }
     }
     for (size_t i = 0; i < dataset->program->n_sources; i++)

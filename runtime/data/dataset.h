@@ -1,8 +1,8 @@
-/* A program's inputs, each bound to a feed, a source or random numbers: the sample at any position, with no state. */
+/* A program's inputs, each bound to an array, a source or random numbers: the sample at any position, with no state. */
 #ifndef DPT_RUNTIME_DATA_DATASET_H
 #define DPT_RUNTIME_DATA_DATASET_H
 
-#include "formats/data/npy.h"
+#include "formats/data/arrays.h"
 #include "formats/data/sample.h"
 #include "runtime/data/loader.h"
 
@@ -10,9 +10,7 @@ typedef struct dpt_dataset_input {
     const Dpt__Input *message;
     dpt_shape shape;
     size_t sample_bytes;
-    const char *feed_path; /* NULL unless it is fed */
-    dpt_bytes feed_file;
-    dpt_npy feed;
+    dpt_array_file feed; /* with no path unless it is fed, by --feed or from a folder */
 } dpt_dataset_input;
 
 typedef struct dpt_dataset {

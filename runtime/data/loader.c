@@ -188,7 +188,7 @@ int64_t dpt_loader_size(const dpt_loader *loader)
 bool dpt_loader_fills(const dpt_loader *loader, size_t input)
 {
     const dpt_dataset_input *bound = &loader->dataset.inputs[input];
-    return loader->dataset.options.synthetic || bound->feed_path || bound->message->source >= 0;
+    return loader->dataset.options.synthetic || bound->feed.path || bound->message->source >= 0;
 }
 
 static void make_ring(dpt_stream *stream)

@@ -8,10 +8,10 @@
 #include "support/flags.h"
 
 typedef struct dpt_data_options {
-    dpt_strings feeds;     /* "NAME=FILE.npy"; a feed wins over the input's source */
-    const char *path;      /* replaces the path of the program's source */
-    const char *path_flag; /* the flag that sets `path`, for messages */
-    bool synthetic;        /* random inputs, made once */
+    dpt_strings feeds; /* "NAME=FILE.npy"; a feed wins over the input's source */
+    const char *path;  /* replaces the path of the program's source; a folder of arrays serves every input */
+    bool is_test;      /* messages name the flags of test passes */
+    bool synthetic;    /* random inputs, made once */
     bool shuffle;
     uint64_t seed;
     int64_t readers;     /* decoding threads; 0: as many as suit the sources */

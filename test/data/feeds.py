@@ -110,6 +110,9 @@ def test_synthetic():
     assert abs(x.mean()) < 0.05 and abs(x.std() - 1) < 0.05 and set(label) == {0, 1, 2}
     same(x[:40], x[40:])
     same(read(program, "--synthetic", first=120, streams=4, rows=10)[0], x[:40])
+    program = declared("ids", [50], "INT64", "source: -1 classes: 7") + declared("mask", [50], "INT64")
+    ids, mask = read(program, "--synthetic", rows=4)
+    assert set(ids.flat) == set(range(7)) and set(mask.flat) == {1}
 
 
 run_cases(globals())

@@ -121,8 +121,9 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
         {"--output", "BLOB", "also keep this blob, to log or to fetch", .list = &o->outputs},
 
         {.help = "Data"},
-        {"--train-data", "DB", "feed the net from this, or replace the path that it names", .text = &o->train_data},
-        {"--test-data", "DB", "the same for test passes", .text = &o->test_data},
+        {"--train-data", "DB|DIR", "a database, or a folder with a NAME.npy for each input; it replaces the net's own",
+         .text = &o->train_data},
+        {"--test-data", "DB|DIR", "the same for test passes", .text = &o->test_data},
         {"--db-type", "lmdb|leveldb|minidb", "fail unless the databases are of this kind", .text = &o->db_type},
         {"--resize", "N", "resize each image's shorter side to N", .integer = &o->resize, .at_least = 1},
         {"--crop", "N", "crop to N x N: at random in training, the centre in tests", .integer = &o->crop,

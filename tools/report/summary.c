@@ -178,7 +178,9 @@ static void print_tests(FILE *stream, const Dpt__Plan *plan)
             fprintf(stream, "%" PRId64 " batches of %" PRId64, test->batches, test->batch->rows);
         else
             fputs("every sample", stream);
-        if (test->batch->n_sources)
+        if (test->is_optional)
+            fputs(" of dpt-run's --test-data, if given", stream);
+        else if (test->batch->n_sources && *test->batch->sources[0]->path)
             dpt_report_print(stream, " of %s", test->batch->sources[0]->path);
         if (interval > 0)
             fprintf(stream, ", every %s updates", dpt_number_text(interval).text);

@@ -1,4 +1,6 @@
 /* dpt-run: executes a plan, as one shard of a job or by starting them all. */
+#include "formats/data/arrays.h"
+#include "formats/data/source.h"
 #include "formats/weights/write.h"
 #include "runtime/comm/launch.h"
 #include "tools/run/check.h"
@@ -61,6 +63,15 @@ static dpt_status parse(dpt_arena *arena, int argc, char **argv, dpt_run_options
     return DPT_OK;
 }
 
+static void warn_of_transforms(const Dpt__Program *reader, const char *other_path)
+{
+    for (size_t i = 0; i < reader->n_sources; i++) {
+        const char *path = other_path ? other_path : reader->sources[i]->path;
+        if (dpt_transform_alters(reader->sources[i]->transform) && dpt_is_array_folder(path))
+            dpt_say("warning: the arrays of '%s' are taken as they are, without the plan's crop, mean or scale", path);
+    }
+}
+
 /* All that can be checked before any shard starts. */
 static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
 {
@@ -79,6 +90,9 @@ static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
     DPT_TRY(dpt_run_check_fetches(o, plan));
     if (o->session.world.shard_id > 0)
         return DPT_OK;
+    warn_of_transforms(message->step, o->session.data.path);
+    for (size_t i = 0; i < message->n_tests; i++)
+        warn_of_transforms(message->tests[i]->batch, o->session.test_data);
     if (o->profile.trace)
         DPT_TRY(dpt_writer_check(o->profile.trace));
     if (o->log)

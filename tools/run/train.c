@@ -79,13 +79,15 @@ static dpt_status run_tests(trainer *t)
 static dpt_status check_tests(const trainer *t)
 {
     static const char advice[] = "nothing feeds the test net; give --test-data or --test-feed";
-    bool any = false;
-    for (size_t i = 0; i < t->plan->n_tests; i++)
+    bool any = false, expected = false;
+    for (size_t i = 0; i < t->plan->n_tests; i++) {
         any |= dpt_session_can_test(t->run->session, i);
+        expected |= !t->plan->tests[i]->is_optional;
+    }
     if (!any && t->run->options->test_only)
         return t->plan->n_tests ? dpt_error(advice)
                                 : dpt_error("this plan has no test net; compile it with --test-data");
-    if (!any && t->plan->n_tests && t->run->leads)
+    if (!any && expected && t->run->leads)
         dpt_say("warning: there will be no test passes: %s", advice);
     return DPT_OK;
 }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 static dpt_arena arena;
-static dpt_data_options options = {.path_flag = "--train-data"};
+static dpt_data_options options;
 static int64_t first, rows = 1, batches = 1, streams = 1, seed;
 
 static dpt_status read_program(const char *path, Dpt__Program **out_program)
