@@ -1,18 +1,10 @@
 #include "compiler/onnx/node.h"
 
-const dpt_onnx_op *const dpt_onnx_families[] = {dpt_onnx_attention_ops,
-                                                dpt_onnx_elementwise_ops,
-                                                dpt_onnx_index_ops,
-                                                dpt_onnx_loss_ops,
-                                                dpt_onnx_norm_ops,
-                                                dpt_onnx_product_ops,
-                                                dpt_onnx_recurrent_ops,
-                                                dpt_onnx_reduction_ops,
-                                                dpt_onnx_resample_ops,
-                                                dpt_onnx_shape_ops,
-                                                dpt_onnx_source_ops,
-                                                dpt_onnx_window_ops,
-                                                NULL};
+const dpt_onnx_op *const dpt_onnx_families[] = {
+    dpt_onnx_attention_ops,   dpt_onnx_elementwise_ops, dpt_onnx_index_ops,     dpt_onnx_loss_ops,
+    dpt_onnx_norm_ops,        dpt_onnx_product_ops,     dpt_onnx_recurrent_ops, dpt_onnx_reduction_ops,
+    dpt_onnx_resample_ops,    dpt_onnx_shape_ops,       dpt_onnx_source_ops,    dpt_onnx_border_ops,
+    dpt_onnx_convolution_ops, dpt_onnx_grid_ops,        dpt_onnx_pool_ops,      NULL};
 
 const dpt_onnx_op *dpt_onnx_op_find(const char *type)
 {

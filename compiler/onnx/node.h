@@ -21,7 +21,7 @@ typedef struct dpt_onnx_op {
 extern const dpt_onnx_op dpt_onnx_attention_ops[], dpt_onnx_elementwise_ops[], dpt_onnx_index_ops[],
     dpt_onnx_loss_ops[], dpt_onnx_norm_ops[], dpt_onnx_product_ops[], dpt_onnx_recurrent_ops[],
     dpt_onnx_reduction_ops[], dpt_onnx_resample_ops[], dpt_onnx_shape_ops[], dpt_onnx_source_ops[],
-    dpt_onnx_window_ops[];
+    dpt_onnx_border_ops[], dpt_onnx_convolution_ops[], dpt_onnx_grid_ops[], dpt_onnx_pool_ops[];
 /* All those tables, and then NULL. */
 extern const dpt_onnx_op *const dpt_onnx_families[];
 /* NULL if dpt has none for this standard op. */
