@@ -65,7 +65,7 @@ dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, const dpt_arg
         run(args, rows, columns);
         return DPT_OK;
     }
-    bool by_rows = formulas[formula].is_sum || args->rows >= threads;
+    bool by_rows = formulas[formula].is_sum || args->rows >= threads || args->columns == 1;
 #pragma omp parallel for schedule(static)
     for (int t = 0; t < threads; t++) {
         if (by_rows)

@@ -4,7 +4,7 @@
  * A formula works on a span of one row of a grid of rows x columns, and the back end chooses the spans: long ones on a
  * CPU, single elements on a GPU. The items of a grid are independent. Its body sees `a`, `row`, `begin`, `end` and the
  * operands that it declares, of which the first is the result. An operand that is absent is NULL.
- *   DPT_MAP  writes its span.
+ *   DPT_MAP  writes its span. Its `groups` only say how much work an item is.
  *   DPT_SUM  returns the sum of its span's terms in one `group`. The back end adds those of all groups and columns, and
  *            stores `scale` times the total at index `row` of the result, as a float or, if `wide`, a double. */
 #ifndef DPT_RUNTIME_KERNELS_FORMULAS_H

@@ -146,7 +146,7 @@ static label_settings loss_settings(const dpt_node *node, const dpt_tensor *scor
     return s;
 }
 
-/* One item for each position. Its groups tell a CPU how much work that is. */
+/* One item for each position. */
 static dpt_args by_position(const dpt_tensor *scores, label_settings s)
 {
     return DPT_WITH(((dpt_args){dpt_count(scores) / s.classes, .groups = s.classes}), s);

@@ -77,8 +77,6 @@ dpt_status dpt_spell_softmax(dpt_exporter *e, const dpt_op *op)
 /* With weights, Caffe2 divides by their sum on this device, which is undone. An ignored label gets a weight of 0. */
 dpt_status dpt_spell_softmax_loss(dpt_exporter *e, const dpt_op *op)
 {
-    if (dpt_op_attr(op, "label_smoothing"))
-        return dpt_error("stock Caffe2 has no label smoothing; leave it out, or run this net with dpt-run");
     scores s = scores_of(op);
     dpt_value *x = to_matrix(e, &s, DPT_INPUT(op, "x")), *total = DPT_INPUT(op, "total");
     dpt_value *labels =
