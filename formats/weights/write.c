@@ -216,13 +216,13 @@ static dpt_status list_initializers(const dpt_layout *l, const dpt_plan *plan, n
     return DPT_OK;
 }
 
-static json_t *describe_tensor(const named_tensor *tensor, size_t begin)
+static json_t *describe_tensor(const named_tensor *tensor, size_t begin, size_t end)
 {
     json_t *shape = json_array();
     for (size_t d = 0; d < tensor->rank; d++)
         json_array_append_new(shape, json_integer(tensor->dims[d]));
     return json_pack("{s:s,s:o,s:[I,I]}", "dtype", tensor->dtype, "shape", shape, "data_offsets", (json_int_t)begin,
-                     (json_int_t)(begin + tensor->data.bytes.size));
+                     (json_int_t)end);
 }
 
 static dpt_status add_tensors(dpt_layout *l, const named_tensors *tensors, json_t *header)
@@ -234,7 +234,8 @@ static dpt_status add_tensors(dpt_layout *l, const named_tensors *tensors, json_
             if (!dpt_equal(tensor.dtype, dtypes[t]))
                 continue;
             if (dpt_equal(tensor.name, "__metadata__") ||
-                json_object_set_new(header, tensor.name, describe_tensor(&tensor, l->size_bytes)))
+                json_object_set_new(header, tensor.name,
+                                    describe_tensor(&tensor, l->size_bytes, l->size_bytes + tensor.data.bytes.size)))
                 return dpt_error("a .safetensors cannot hold the name '%s'; save a %s", tensor.name,
                                  l->plan->onnx ? ".onnx" : ".pb");
             dpt_layout_add(l, tensor.data);

@@ -1,4 +1,5 @@
 #include "formats/plan/plan.h"
+#include "formats/weights/write.h"
 #include "test/fuzz/support/fuzz.h"
 #include "tools/report/report.h"
 
@@ -12,6 +13,8 @@ dpt_status fuzz(dpt_arena *arena, dpt_bytes input)
         dpt_report_summary(stdout, plan.message);
         dpt_report_listing(stdout, plan.message, false);
     }
+    if (!status && plan.message->onnx)
+        status = dpt_weights_save_onnx("unwritten.onnx", &plan, NULL, INT32_MAX);
     dpt_plan_close(&plan);
     return status;
 }

@@ -1,1 +1,1 @@
-check: $(BUILD)/test/data/support/read_batches
+check: $(BUILD)/test/data/support/read_batches $(BUILD)/test/onnx/support/save_within
