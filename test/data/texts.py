@@ -32,6 +32,7 @@ def test_tables():
     assert read("Reviews\n\n" + table.replace("@", ","), "a.csv") == ROWS
     assert read('sentence\tlabel\n"Hi" he said\t1\nsay "hi\t0') == [('"Hi" he said', None, "1"), ('say "hi', None, "0")]
     assert read("id,a,b,y\n1,p,q,2\n", text="a", pair="b", label="y") == [("p", "q", "2")]
+    assert read('label, text\n1, "a, b"\nlabel, text\n') == [("a, b", None, "1")]
     assert read("text\nyes, it is\n") == [("yes, it is", None, None)]
 
 
@@ -73,6 +74,7 @@ def test_labels():
     assert number("pos", "neg") == ({"neg": 0, "pos": 1}, ["neg", "pos"])
     assert number("5", classes=["x", "5"])[0]["5"] == 1
     says(refusal(number, "1", "N/A"), "f:1: cannot tell if the label 'N/A' is a name or a number")
+    says(refusal(number, "pos", "neg", "Pos"), "f:2: the label 'Pos' looks like 'pos', of f:0")
     says(refusal(number, "0,5", "1,5"), "f:0: cannot tell")
     says(refusal(number, "x", "y", classes=["x"]), "f:1: the label 'y' is not one of those")
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +58,7 @@ def _choose(place: str, names: Sequence[str], asked: Columns) -> Columns:
         return found
 
     label, pair = column("--label", asked.label, "label"), column("--pair", asked.pair)
-    others = [name for name in names if name.strip() and name not in (label, pair)]
+    others = [name for name in names if name.strip().casefold() not in ("", "id") and name not in (label, pair)]
     text = column("--text", asked.text, "text") or (others[0] if len(others) == 1 else None)
     if not text:
         raise BadInput(place, f"cannot tell which of the columns {listed} is the text; give --text COLUMN")
@@ -104,7 +105,8 @@ def _table_rows(path: str, lines: Iterable[str], start: int, separator: str, ask
     """The header is line START, counted from 0. Tab-separated files often leave their quotation marks bare."""
     csv.field_size_limit(2**31 - 1)
     lines = itertools.islice(lines, start, None)
-    reader = csv.reader(_quote_bare(lines) if separator == "\t" else lines, delimiter=separator, strict=True)
+    lines = _quote_bare(lines) if separator == "\t" else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     place = f"{path}:{start + 1}"
     try:
         names = next(reader)
@@ -114,7 +116,7 @@ def _table_rows(path: str, lines: Iterable[str], start: int, separator: str, ask
             place = f"{path}:{start + reader.line_num + 1}"
             if (fields := next(reader, None)) is None:
                 return
-            if not "".join(fields).strip():
+            if not "".join(fields).strip() or fields == names:  # joined files repeat their header
                 continue
             if len(fields) < width or "".join(fields[len(names) :]).strip():
                 advice = f"put quotation marks round a text that holds {separator!r} or a line break"
@@ -137,7 +139,9 @@ def _quote_bare(lines: Iterable[str]) -> Iterator[str]:
 def _header(lines: Sequence[str], names: Sequence[str]) -> tuple[int, str] | None:
     """The first of LINES that has a column of one of these NAMES, and the separator that gives it most columns."""
     for at, line in enumerate(lines):
-        splits: dict[str, list[str]] = {each: next(csv.reader([line], delimiter=each), []) for each in SEPARATORS}
+        splits: dict[str, list[str]] = {
+            each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in SEPARATORS
+        }
         fitting = [each for each, fields in splits.items() if any(_find(fields, name) for name in names)]
         if fitting:
             return at, max(fitting, key=lambda separator: len(splits[separator]))
@@ -191,6 +195,15 @@ def _number(label: str) -> float | None:
     return float(label) if is_number and math.isfinite(float(label)) else None
 
 
+def _check_spellings(places: Mapping[str, str]) -> None:
+    firsts: dict[str, str] = {}
+    for label, place in places.items():
+        first = firsts.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            advice = "spell them alike, or list both with --classes"
+            raise BadInput(place, f"the label {label!r} looks like {first!r}, of {places[first]}; {advice}")
+
+
 def number_labels(places: Mapping[str, str], classes: Sequence[str] | None) -> tuple[dict[str, float], Sequence[str]]:
     """The number of each label, and the classes' names if they have any. PLACES says where each first occurs."""
     numbers = {label: number for label in places if (number := _number(label)) is not None}
@@ -201,6 +214,7 @@ def number_labels(places: Mapping[str, str], classes: Sequence[str] | None) -> t
             if label not in numbers and (numbers or _number(label.replace(",", ".")) is not None):
                 advice = "write every number with a decimal point, or list the names of the classes with --classes"
                 raise BadInput(place, f"cannot tell if the label {label!r} is a name or a number; {advice}")
+        _check_spellings(places)
         classes = sorted(places)
     known = {name: float(at) for at, name in enumerate(classes)}
     for label, place in places.items():

@@ -105,8 +105,9 @@ def _write_labels(folder: Path, labels: list[str], places: dict[str, str], args:
     if broken := next((name for name in classes if "\n" in name), None):
         raise BadInput(places[broken], f"the label {broken!r} has a line break; remove it")
     (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes), "utf-8")
+    shown = ", ".join(repr(name) for name in classes[:8]) + (", ..." if len(classes) > 8 else "")
     advice = "" if given else f"; give --classes {Path(args.output, 'classes.txt')} for a test set"
-    return f"labels: {len(classes)} classes, in the order of classes.txt{advice}"
+    return f"labels: {len(classes)} classes ({shown}){advice}"
 
 
 def _pad(tokenizer: Any, rows: Iterable[Row], arrays: _Arrays, folder: Path, args: argparse.Namespace) -> list[str]:
