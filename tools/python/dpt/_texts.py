@@ -177,11 +177,12 @@ def read(path: str, file: TextIO, asked: Columns) -> tuple[bool, Iterator[Row]]:
 
 
 def pieces(lines: Iterable[Row]) -> Iterator[Row]:
-    """Joins lines, and cuts only before one that starts with no space, where tokenizers cut too."""
+    """Joins lines, and prefers to cut at a line break with no space beside it, where tokenizers cut too."""
     held: list[str] = []
     size = 0
     for line in lines:
-        if size >= PIECE_CHARACTERS and not line.text[0].isspace():
+        is_clean = size >= PIECE_CHARACTERS and re.fullmatch(r"\S\n\S", held[-1][-2:] + line.text[0])
+        if is_clean or size >= 16 * PIECE_CHARACTERS:
             yield Row(line.place, "".join(held))
             held, size = [], 0
         held.append(line.text)
