@@ -2,11 +2,14 @@
 
 #include "compiler/caffe/import.h"
 #include "compiler/caffe2/import.h"
+#include "compiler/onnx/import.h"
 
 dpt_status dpt_import(dpt_model *model)
 {
     dpt_net_file file;
     DPT_TRY(dpt_net_file_read(&model->arena, model->options.net, &file));
+    if (file.onnx)
+        return dpt_import_onnx(model, &file);
     if (file.caffe_net || file.solver)
         return dpt_import_caffe(model, &file);
     DPT_TRY(dpt_import_caffe2(model, &file));

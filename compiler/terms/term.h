@@ -18,6 +18,7 @@ typedef struct dpt_algebra {
     const char *name;    /* for the values that are made next */
     int64_t batch;       /* that terms see */
     int64_t groups;      /* of that many rows, in the graph's batch */
+    bool is_batch_open;  /* the graph was written for any batch */
     dpt_map constants;   /* states, by their content */
     jmp_buf on_failure;
 } dpt_algebra;
@@ -25,7 +26,7 @@ typedef struct dpt_algebra {
 /* In a graph, integers are int64, and truths are the floats 1 and 0. */
 typedef enum { DPT_REAL, DPT_INTEGER, DPT_TRUTH } dpt_domain;
 
-/* It never changes. Callers read the first three fields; the others are for this folder. */
+/* It never changes. Callers read the first three fields and `varies`; the others are for this folder. */
 typedef struct dpt_term {
     dpt_algebra *algebra;
     dpt_domain domain;
@@ -135,6 +136,9 @@ dpt_term *dpt_scale(dpt_term *x, double factor);
 dpt_term *dpt_convert(dpt_term *x, dpt_domain domain);
 /* An op of one real operand that treats each element alone, such as DPT_OP_TANH. */
 dpt_term *dpt_each(dpt_op_kind kind, dpt_term *x, dpt_attrs attrs);
+
+/* ---- products.c */
+
 /* As numpy.matmul. */
 dpt_term *dpt_matmul(dpt_term *a, dpt_term *b);
 

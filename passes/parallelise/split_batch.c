@@ -88,13 +88,24 @@ static bool take_first_rows(dpt_graph *graph, const dpt_placements *placements)
     return true;
 }
 
+/* Such a sum may be the start of a mean, whose divisor is then a constant that fits only this batch. */
+static bool reduces_rows(const dpt_graph *graph)
+{
+    DPT_FOR (op, graph->ops)
+        if (dpt_op_has(op, DPT_IS_FORMAT_2) && op->role == DPT_FORWARD && dpt_op_touches(op, DPT_SPLIT) &&
+            dpt_op_result(op)->placement == DPT_PARTIAL)
+            return true;
+    return false;
+}
+
 /* A copy of GRAPH for one device and ROWS samples, or NULL if it works only at its own batch. */
 static dpt_graph *with_rows(const dpt_graph *graph, int64_t rows)
 {
     dpt_graph *copy = dpt_graph_copy(graph, graph->name);
     copy->share = rows;
     dpt_placements placements = dpt_graph_place(copy);
-    if (placements.mixer || (placements.takes_rows && !take_first_rows(copy, &placements)))
+    if (placements.mixer || (rows != graph->batch && reduces_rows(copy)) ||
+        (placements.takes_rows && !take_first_rows(copy, &placements)))
         return NULL;
     dpt_status status = rescale_graph(copy, rows, 1);
     bool works = !status;
