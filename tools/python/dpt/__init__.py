@@ -13,6 +13,7 @@ import itertools
 import math
 import operator
 import os
+import struct
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -103,6 +104,8 @@ def _pack(blob: Blob, data: Any) -> bytes:
     if code == wanted:
         return view.tobytes()
     try:
+        if code in ("?", "e"):  # array has no booleans or halves
+            return array.array(wanted, struct.unpack(f"{view.nbytes // view.itemsize}{code}", view.tobytes())).tobytes()
         return array.array(wanted, array.array(code, view.tobytes()).tolist()).tobytes()
     except (TypeError, ValueError, OverflowError) as error:
         raise Error(f"cannot convert data of format '{view.format}' to {blob.dtype} for '{blob.name}'") from error
