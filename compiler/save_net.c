@@ -45,6 +45,10 @@ static dpt_status resize_new_heads(dpt_model *model)
 dpt_status dpt_save_net(dpt_model *model, const char *path)
 {
     const dpt_net_file *file = &model->file;
+    if (file->onnx)
+        return DPT_AT(
+            dpt_error("--save-net is for Caffe and Caffe2; 'dpt-run --save FILE.onnx' writes the whole model"), "%s",
+            file->path);
     if (!file->caffe_net && !file->netdef)
         return DPT_AT(dpt_error("--save-net needs a single net, and this is a PlanDef"), "%s", file->path);
     if (file->caffe_net) {

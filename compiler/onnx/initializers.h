@@ -44,8 +44,8 @@ typedef struct dpt_onnx_initializer {
     const void *floats;
     int64_t count, masked; /* its elements, and those that are -100 or less */
     bool is_uniform;
-    bool is_new;   /* --num-labels made it, and it has no `floats` */
-    size_t copies; /* that were split from it */
+    bool is_new, is_new_bias; /* --num-labels made it, and it has no `floats` */
+    size_t copies;            /* that were split from it */
     dpt_onnx_verdict verdict;
     const struct dpt_onnx_initializer *twin; /* the one whose state it shares, or NULL */
     dpt_onnx_weight weight;

@@ -134,8 +134,7 @@ static void name_state(dpt_arena *arena, dpt_onnx_initializer *initializer, dpt_
     dpt_map_set(arena, weights, message->name, &initializer->weight);
 }
 
-static dpt_status make_state(dpt_model *model, dpt_onnx_initializer *initializer, const dpt_onnx_head *head,
-                             dpt_map *weights)
+static dpt_status make_state(dpt_model *model, dpt_onnx_initializer *initializer, dpt_map *weights)
 {
     const Onnx__TensorProto *tensor = initializer->tensor;
     dpt_shape shape;
@@ -145,7 +144,7 @@ static dpt_status make_state(dpt_model *model, dpt_onnx_initializer *initializer
     state->decay_mult = shape.rank >= 2 ? 1 : 0;
     name_state(&model->arena, initializer, state, weights);
     if (initializer->is_new)
-        return dpt_model_fill_head(model, state, tensor != head->tensors.items[0]);
+        return dpt_model_fill_head(model, state, initializer->is_new_bias);
     return dpt_model_give(model, state, initializer->floats);
 }
 
@@ -158,8 +157,10 @@ dpt_status dpt_onnx_find_weights(dpt_model *model, dpt_map *out_weights)
     dpt_onnx_survey survey;
     DPT_TRY(dpt_onnx_find_uses(model, &survey));
     DPT_FOR (initializer, survey.initializers) {
-        DPT_FOR (tensor, head.tensors)
+        DPT_FOR (tensor, head.tensors) {
             initializer->is_new |= initializer->tensor == tensor;
+            initializer->is_new_bias |= initializer->tensor == tensor && tensor_at > 0;
+        }
         measure(&model->arena, initializer);
     }
     split_merged(model, &survey);
@@ -168,8 +169,8 @@ dpt_status dpt_onnx_find_weights(dpt_model *model, dpt_map *out_weights)
     dpt_onnx_find_twins(&model->arena, &survey);
     DPT_FOR (initializer, survey.initializers)
         if (makes_state(initializer->verdict) && !initializer->twin)
-            DPT_TRY(DPT_AT(make_state(model, initializer, &head, out_weights), "%s: initializer '%s'",
-                           model->options.net, initializer->tensor->name));
+            DPT_TRY(DPT_AT(make_state(model, initializer, out_weights), "%s: initializer '%s'", model->options.net,
+                           initializer->tensor->name));
     DPT_FOR (initializer, survey.initializers) {
         if (initializer->twin)
             name_state(&model->arena, initializer, initializer->twin->weight.state, out_weights);
