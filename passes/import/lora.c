@@ -9,8 +9,8 @@
 #include <math.h>
 
 typedef struct {
-    const dpt_op *product; /* the first that reads it */
-    bool has_other_readers;
+    bool is_multiplied, has_other_readers;
+    bool rows_are_inputs; /* in the first product */
 } matrix;
 
 /* The state that input INDEX of OP is, as the step finds it; or NULL. */
@@ -25,16 +25,32 @@ static bool multiplies_by(const dpt_op *op, size_t index)
     return dpt_op_is(op, DPT_OP_FC) && dpt_op_input_is(op, index, "w");
 }
 
+/* The product for which OP, a Reshape, transposes a single row or column; or NULL. That is cheap to form whole. */
+static const dpt_op *product_after_turn(const dpt_op *op)
+{
+    if (!dpt_op_is(op, DPT_OP_RESHAPE))
+        return NULL;
+    const dpt_value *x = DPT_INPUT(op, "x"), *y = dpt_op_result(op);
+    bool turns = x->shape.rank == 2 && y->shape.rank == 2 && x->shape.dims[0] == y->shape.dims[1] &&
+                 (x->shape.dims[0] == 1 || x->shape.dims[1] == 1);
+    return turns && dpt_op_is(y->last_reader, DPT_OP_FC) && DPT_INPUT(y->last_reader, "w") == y ? y->last_reader : NULL;
+}
+
 static matrix *find_matrices(dpt_model *model)
 {
     matrix *matrices = DPT_NEW(&model->arena, matrix, model->states.count);
+    dpt_graph_count_uses(model->step);
     DPT_FOR (op, model->step->ops) {
         for (size_t i = 0; i < op->input_count; i++) {
             const dpt_state *state = state_read(op, i);
-            if (state && !multiplies_by(op, i))
-                matrices[state->index].has_other_readers = true;
-            else if (state && state->shape.rank == 2 && !matrices[state->index].product)
-                matrices[state->index].product = op;
+            if (!state || state->shape.rank != 2 || (model->is_recognised && state->kind == DPT_CONSTANT))
+                continue;
+            matrix *m = &matrices[state->index];
+            const dpt_op *product = multiplies_by(op, i) ? op : product_after_turn(op);
+            if (product && !m->is_multiplied)
+                m->rows_are_inputs = (dpt_op_int(product, "transpose") != 0) == (product == op);
+            m->is_multiplied |= product != NULL;
+            m->has_other_readers |= !product;
         }
     }
     return matrices;
@@ -44,13 +60,13 @@ static dpt_status check_globs(const dpt_model *model, const matrix *matrices)
 {
     const dpt_state *example = NULL;
     DPT_FOR (state, model->states)
-        example = !example && matrices[state_at].product ? state : example;
+        example = !example && matrices[state_at].is_multiplied ? state : example;
     if (!example)
         return dpt_error("--lora needs a matrix product with a stored weight of known shape, and found none");
     DPT_FOR (glob, model->options.lora_on) {
         bool is_matched = false;
         DPT_FOR (state, model->states)
-            is_matched |= matrices[state_at].product && dpt_state_matches(state, glob);
+            is_matched |= matrices[state_at].is_multiplied && dpt_state_matches(state, glob);
         if (!is_matched)
             return dpt_error("--lora-on '%s' matches no weight of a matrix product; their names are like '%s', and * "
                              "matches any text",
@@ -61,7 +77,7 @@ static dpt_status check_globs(const dpt_model *model, const matrix *matrices)
 
 static bool is_chosen(const dpt_options *options, const dpt_state *state, const matrix *m)
 {
-    if (!m->product || state->is_new_head || dpt_state_matches_any(state, &options->train) ||
+    if (!m->is_multiplied || state->is_new_head || dpt_state_matches_any(state, &options->train) ||
         dpt_state_matches_any(state, &options->freeze))
         return false;
     return options->lora_on.count ? dpt_state_matches_any(state, &options->lora_on)
@@ -86,10 +102,9 @@ static dpt_status make_factor(dpt_model *model, const dpt_state *weight, int axi
                 : dpt_model_fill(model, factor, DPT_OP_CONSTANT_FILL, DPT_ATTRS(DPT_NUMBER("value", 0)));
 }
 
-static dpt_status make_adapters(dpt_model *model, dpt_state *weight, const dpt_op *product)
+static dpt_status make_adapters(dpt_model *model, dpt_state *weight, bool rows_are_inputs)
 {
     const dpt_options *options = &model->options;
-    bool rows_are_inputs = dpt_op_int(product, "transpose");
     DPT_TRY(make_factor(model, weight, 0, rows_are_inputs, &weight->adapter_left));
     DPT_TRY(make_factor(model, weight, 1, !rows_are_inputs, &weight->adapter_right));
     weight->adapter_scale = isnan(options->lora_alpha) ? 1 : (float)(options->lora_alpha / (double)options->lora);
@@ -142,19 +157,19 @@ static dpt_status adapt(dpt_graph *graph)
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {
         dpt_builder builder = dpt_builder_for(graph, op);
-        const dpt_state *factor = NULL;
+        const dpt_state *weight = NULL;
         for (size_t i = 0; i < op->input_count; i++) {
             const dpt_state *state = state_read(op, i);
             if (!state || !state->adapter_left)
                 continue;
             dpt_value **whole = &merged[op->inputs[i]->id];
             if (multiplies_by(op, i))
-                factor = state;
+                weight = state;
             else
                 op->inputs[i] = *whole = *whole ? *whole : merge(&builder, op->inputs[i]);
         }
-        if (factor)
-            adapt_product(&builder, op, factor);
+        if (weight)
+            adapt_product(&builder, op, weight);
         else
             dpt_graph_append(graph, op);
         DPT_TRY(builder.status);
@@ -190,7 +205,7 @@ dpt_status dpt_pass_lora(dpt_model *model)
         dpt_state *state = model->states.items[i];
         if (!is_chosen(&model->options, state, &matrices[i]))
             continue;
-        DPT_TRY(make_adapters(model, state, matrices[i].product));
+        DPT_TRY(make_adapters(model, state, matrices[i].rows_are_inputs));
         DPT_PUSH(&model->arena, adapted, state->name);
         if (matrices[i].has_other_readers)
             DPT_PUSH(&model->arena, whole, state->name);

@@ -157,4 +157,16 @@ def test_lora_starts_alike_and_spares_embeddings():
     assert set(one) == set(weights) and all(np.array_equal(one[n], weights[n]) for n in ("table", "out", "bias"))
 
 
+def test_lora_on_one_row_and_no_constant():
+    nodes = [
+        node("Constant", "", "fixed", value=normal(4, 4)),
+        node("MatMul", "x fixed", "a"),
+        node("Gemm", "a w", "y", transB=1),
+    ]
+    weight = normal(1, 4)
+    save("m.onnx", graph(nodes, ROWS, {"y": None}, {"w": weight}))
+    compile_model("--lora=1", "--loss=mse", pattern="on 1 weight, which --save merges in: w\n")
+    assert np.all(train("--lora=1", "--loss=mse", x=normal(4, 4), label=normal(4, 1))["w"] != weight)
+
+
 run_cases(globals())
