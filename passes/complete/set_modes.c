@@ -51,16 +51,17 @@ static dpt_status start_training(dpt_model *model)
                 DPT_TRY(write_statistics(graph, op, latest));
         }
     }
+    bool is_export = model->default_loss; /* whose owner has never seen these arguments */
     if (switched[false])
-        dpt_model_tell(model, &model->notes, "%s Dropout layer%s had is_test set, and now train%s",
+        dpt_model_tell(model, &model->notes, "%s Dropout layer%s %s, and now train%s",
                        dpt_number_text(switched[false]).text, dpt_plural(switched[false]),
-                       switched[false] == 1 ? "s" : "");
+                       is_export ? "stood idle" : "had is_test set", switched[false] == 1 ? "s" : "");
     if (switched[true])
         dpt_model_tell(model, &model->notes,
-                       "%s BatchNorm layer%s used stored statistics (is_test, use_global_stats), and now use%s the "
+                       "%s BatchNorm layer%s used stored statistics%s, and now use%s the "
                        "batch's; --freeze-bn keeps them",
                        dpt_number_text(switched[true]).text, dpt_plural(switched[true]),
-                       switched[true] == 1 ? "s" : "");
+                       is_export ? "" : " (is_test, use_global_stats)", switched[true] == 1 ? "s" : "");
     if (frozen)
         dpt_model_tell(model, &model->notes,
                        "the stored statistics of %s BatchNorm layer%s are used, and stay as they are",
