@@ -142,6 +142,7 @@ dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name)
     dpt_graph *copy = dpt_graph_create(arena, name);
     copy->batch = graph->batch;
     copy->runs_in_groups = graph->runs_in_groups;
+    copy->has_row_constants = graph->has_row_constants;
     DPT_FOR (value, graph->values) {
         dpt_value *twin = dpt_arena_copy(arena, value, sizeof *value);
         if (value->input)

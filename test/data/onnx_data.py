@@ -49,6 +49,19 @@ def test_folders_that_only_the_run_names():
     says(run("dpt-run", "plan", "--iters=1", "--train-data=data", status=0), "warning: there will be no test passes")
 
 
+def test_the_remainder_of_a_net_with_a_constant_for_each_row():
+    token, x = TABLE[:1, :1], rng.normal(size=(7, 2)).astype("f4")
+    nodes = [node("Shape", "x", "rows", end=1), node("Concat", "rows one", "shape", axis=0)]
+    nodes += [node("Expand", "token shape", "tokens"), node("Concat", "tokens x", "y", axis=1)]
+    weights = {"token": token, "one": np.array([1])}
+    save("model.onnx", graph(nodes, {"x": ["batch", 2]}, {"y": ["batch", 3]}, weights))
+    run("dpt-compile", "model.onnx", "-o", "plan", "--batch-size=4", "--train=token")
+    np.save("x.npy", x)
+    np.save("label.npy", label := np.arange(7) % 3)
+    expected = cross_entropy(np.hstack([token.repeat(7, axis=0), x]), label)
+    same(phases("--test-only", "--test-data=.")[1], [expected], within=1e-5)
+
+
 def test_synthetic_tokens_lie_in_their_table():
     compile_tagger("--batch-size=64")
     train, test = phases("--synthetic", "--iters=2")
