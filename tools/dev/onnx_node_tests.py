@@ -35,6 +35,7 @@ KNOWN = (
 # dpt computes all of these as float32, so a narrow type's own rounding is the error.
 TOLERANCES = {"float64": 1e-4, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
 SECONDS = 60
+ROW = "each_row"  # an input that every output reads, so that even a constant one has a row for each sample
 
 
 class Failed(Exception):
@@ -82,7 +83,7 @@ def reshape(graph: Any, source: str, target: str, shape: tuple[int, ...]) -> Any
 
 
 def wrap_inputs(model: Any, data: Path, folds: bool) -> dict[str, Array]:
-    """Gives a row for each of the new inputs. There is always one, which sizes the batch."""
+    """Gives a row for each of the new inputs."""
     graph, known = model.graph, known_ahead(model)
     tensors = read_tensors(data, "input", graph.input)
     ports = [port for port in graph.input if port.name not in tensors]
@@ -97,9 +98,8 @@ def wrap_inputs(model: Any, data: Path, folds: bool) -> dict[str, Array]:
         feeds[fed] = values if values.dtype.kind in "fiub" else values.astype(np.float32)
         ports.append(helper.make_tensor_value_info(fed, tensor.data_type, (1, *values.shape)))
         graph.node.insert(0, reshape(graph, fed, name, values.shape))
-    if not feeds:
-        feeds["in0"] = np.zeros(1, np.float32)
-        ports.append(helper.make_tensor_value_info("in0", TensorProto.FLOAT, (1, 1)))
+    feeds[ROW] = np.ones(1, bool)
+    ports.append(helper.make_tensor_value_info(ROW, TensorProto.BOOL, (1, 1)))
     graph.ClearField("input")
     graph.input.extend(ports)
     return feeds
@@ -118,7 +118,8 @@ def wrap_outputs(model: Any, data: Path) -> dict[str, Array]:
         for new, source, row in ((f"shape{i}", f"{name}/dims", dims), (f"out{i}", name, values)):
             if row.size:
                 expected[new] = row.reshape(-1)
-                graph.node.append(reshape(graph, source, new, (1, row.size)))
+                graph.node.append(reshape(graph, source, f"{new}/row", (1, row.size)))
+                graph.node.append(helper.make_node("Where", [ROW, f"{new}/row", f"{new}/row"], [new]))
                 ports.append(
                     helper.make_tensor_value_info(new, helper.np_dtype_to_tensor_dtype(row.dtype), (1, row.size))
                 )
