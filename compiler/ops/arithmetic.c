@@ -105,11 +105,25 @@ static void div_gradient(const dpt_backward *b)
     DPT_DX(b, "b") = dpt_build(b->builder, DPT_OP_NEGATIVE, DPT_IN(sum), name, DPT_NO_ATTRS);
 }
 
+/* Only a gradient is linear in dy, as the signature promises. */
+static dpt_status check_function(const dpt_op *op)
+{
+    const char *name = dpt_op_text(op, "function");
+    dpt_function function = dpt_function_find(name);
+    if (function == DPT_FUNCTION_COUNT)
+        return dpt_error("there is no function '%s'", name);
+    DPT_FOR (slot, op->signature->inputs)
+        if (!DPT_INPUT(op, slot.name) && dpt_function_reads(function, slot.name))
+            return dpt_error("the function '%s' reads '%s', which is absent", name, slot.name);
+    if (DPT_INPUT(op, "dy") && !dpt_function_reads(function, "dy"))
+        return dpt_error("the function '%s' is no gradient, and takes no 'dy'", name);
+    return DPT_OK;
+}
+
 static dpt_status infer_map(dpt_arena *arena, dpt_op *op)
 {
     dpt_value *y = DPT_OUTPUT(op, "y");
-    if (dpt_function_find(dpt_op_text(op, "function")) == DPT_FUNCTION_COUNT)
-        return dpt_error("there is no function '%s'", dpt_op_text(op, "function"));
+    DPT_TRY(check_function(op));
     y->shape = (dpt_shape){0, {1, 1, 1, 1, 1, 1, 1, 1}};
     for (size_t i = 0; i < op->input_count; i++)
         if (op->inputs[i] && op->inputs[i]->shape.rank > y->shape.rank)
@@ -118,6 +132,7 @@ static dpt_status infer_map(dpt_arena *arena, dpt_op *op)
         if (op->inputs[i] && !broadcast_into(&op->inputs[i]->shape, -1, &y->shape))
             return dpt_error("'%s' (%s) does not line up with %s", op->inputs[i]->name,
                              dpt_shape_text(&op->inputs[i]->shape).text, dpt_shape_text(&y->shape).text);
+    DPT_TRY(dpt_expect_shape(DPT_INPUT(op, "dy"), y->shape));
     return dpt_infer_type(&DPT_TEXT("to", dpt_op_text(op, "to")), &y->type);
 }
 

@@ -4,6 +4,8 @@
 
 #include "support/random.h" /* DPT_PORTABLE */
 
+#include <ctype.h>
+#include <stdbool.h>
 #include <string.h>
 
 typedef enum {
@@ -34,6 +36,20 @@ static inline const char *dpt_function_name(dpt_function function)
 #undef FUNCTION
     };
     return names[function];
+}
+
+/* Whether the formula names OPERAND: a, b, c or dy. */
+static inline bool dpt_function_reads(dpt_function function, const char *operand)
+{
+    static const char *const formulas[] = {
+#define FUNCTION(name, ...) " " #__VA_ARGS__,
+#include "formats/plan/functions.def"
+#undef FUNCTION
+    };
+    for (const char *at = formulas[function]; (at = strstr(at + 1, operand));)
+        if (!isalnum(at[-1]) && !isalnum(at[strlen(operand)]))
+            return true;
+    return false;
 }
 
 /* DPT_FUNCTION_COUNT if there is none. */

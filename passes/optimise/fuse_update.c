@@ -89,7 +89,8 @@ static bool fuse(dpt_graph *graph, const struct pattern *p, const dpt_op *op)
     dpt_value *w = DPT_INPUT(update, "w"), *gradient = DPT_INPUT(update, "gradient");
     scaled_sum decayed = read_scaled_sum(gradient->producer);
     float decay;
-    if (gradient->uses == 1 && decayed.y == w && !decayed.x->state && dpt_model_constant(decayed.factor, &decay)) {
+    if (gradient->uses == 1 && decayed.x && decayed.y == w && !decayed.x->state &&
+        dpt_model_constant(decayed.factor, &decay)) {
         dpt_attr_set(graph->arena, &attrs, DPT_NUMBER("decay", decay));
         DPT_INPUT(update, "gradient") = decayed.x;
     }

@@ -8,7 +8,8 @@
 
 #include <inttypes.h>
 
-enum { CASES = 12, BATCH = 2 };
+/* A primitive has more ways to line its operands up. */
+enum { CASES = 12, PRIMITIVE_CASES = 40, BATCH = 2 };
 
 /* By kind: whether an op has run in parts, and was not just gathered. */
 static bool was_divided[DPT_OP_COUNT];
@@ -35,7 +36,7 @@ static dpt_op **build(rig *r, dpt_op_kind kind, op_case c)
         if (!y)
             continue;
         rig_output(r, y);
-        if (!has_gradient_rule(kind) || y->type != DPT_FLOAT || dpt_op_subject(op)->type != DPT_FLOAT)
+        if (!has_gradient_rule(kind) || y->type != DPT_FLOAT || !trainable(kind, c))
             continue;
         tensor *factors = zeros(y->shape);
         EACH (k, factors)
@@ -104,12 +105,21 @@ static void check_case(dpt_op_kind kind, op_case c)
     rig_close(&whole);
 }
 
+/* Each of its forms comes at least once. */
+static void check_op(dpt_op_kind kind)
+{
+    dpt_attrs forms = forms_of(kind);
+    size_t cases = dpt_signatures[kind].flags & DPT_IS_FORMAT_2 ? PRIMITIVE_CASES : CASES;
+    for (size_t i = 0; i < cases || i < forms.count; i++)
+        check_case(kind, draw_case(kind, forms.count ? &forms.items[i % forms.count] : NULL));
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
     for (dpt_op_kind kind = DPT_OP_UNKNOWN + 1; kind < DPT_OP_COUNT; kind++)
-        for (int i = 0; dpt_rules_of(kind).follow && !dpt_signatures[kind].forward && i < CASES; i++)
-            check_case(kind, draw_case(kind));
+        if (dpt_rules_of(kind).follow && !dpt_signatures[kind].forward)
+            check_op(kind);
     for (dpt_op_kind kind = DPT_OP_UNKNOWN + 1; kind < DPT_OP_COUNT; kind++)
         if (dpt_rules_of(kind).follow && !was_divided[kind] && !rig_is_lowered(kind))
             check_failed(__FILE__, __LINE__, "%s has an axis rule, but never ran in parts", dpt_signatures[kind].name);

@@ -1,10 +1,13 @@
 // RUN: %build/test/runtime/gradients
 /* Every gradient rule against finite differences. The objective is a random linear function of an op's outputs.
  * A rule that has no case here, as Tanh's has none, is checked on operands that are drawn from its signature. */
+#include "formats/plan/functions.h"
 #include "passes/passes.h"
 #include "test/support/cases.h"
 
-enum { MOST_OPERANDS = 10, DRAWN_CASES = 4 };
+#include <stdio.h>
+
+enum { MOST_OPERANDS = 10, DRAWN_CASES = 12, MAP_OPERANDS = 3 };
 
 static const double nudge = 1.0 / 128;
 static bool has_case[DPT_OP_COUNT];
@@ -85,7 +88,7 @@ static void check_rule(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, unsign
         if (trained >> input_at & 1) {
             tensor *expected = differences(&r, input, loss_index);
             rig_run(&r, false);
-            rig_compare(dpt_arena_format(&r.model->arena, "%s, input %zu", op->type, input_at),
+            rig_compare(dpt_arena_format(&r.model->arena, "%s, input %zu", rig_describe(kind, inputs, attrs), input_at),
                         rig_fetch(&r, gradient_indices[input_at]), expected);
         }
     }
@@ -202,17 +205,76 @@ static void check_losses(void)
     }
 }
 
-/* For a rule with no case above. */
+/* Whether the function is small and nearly straight, a nudge to each side of X. */
+static bool is_tame(dpt_function function, const double x[MAP_OPERANDS])
+{
+    double middle = dpt_function_apply(function, x[0], x[1], x[2], 0);
+    bool tame = fabs(middle) < 8;
+    for (int k = 0; k < MAP_OPERANDS; k++) {
+        double bend = -2 * middle;
+        for (int side = -1; side <= 1; side += 2) {
+            double near[MAP_OPERANDS] = {x[0], x[1], x[2]};
+            near[k] += side * nudge;
+            bend += dpt_function_apply(function, near[0], near[1], near[2], 0);
+        }
+        tame &= fabs(bend) < 2 * nudge * nudge;
+    }
+    return tame;
+}
+
+/* Each operand that has a line for its gradient trains. */
+static void check_function(dpt_function function)
+{
+    tensor *x[MAP_OPERANDS] = {zeros(ROWS), zeros(ROWS), zeros(ROWS)};
+    for (int64_t i = 0; i < x[0]->count;) {
+        const double *point = between(DPT_SHAPE(MAP_OPERANDS), -4, 4)->at;
+        for (int k = 0; k < MAP_OPERANDS; k++)
+            x[k]->at[i] = point[k];
+        i += is_tame(function, point);
+    }
+    unsigned trained = 0;
+    for (int k = 0; k < MAP_OPERANDS; k++) {
+        char slope[64];
+        snprintf(slope, sizeof slope, "%s_d%c", dpt_function_name(function), 'a' + k);
+        trained |= (unsigned)(dpt_function_find(slope) != DPT_FUNCTION_COUNT) << k;
+    }
+    if (trained)
+        check_rule(DPT_OP_MAP, (tensors){x, MAP_OPERANDS}, DPT_ATTRS(DPT_TEXT("function", dpt_function_name(function))),
+                   trained, 1);
+}
+
+/* Those that drawn operands would put near a kink or a pole. */
+static void check_primitives(void)
+{
+    for (dpt_function function = 0; function < DPT_FUNCTION_COUNT; function++)
+        check_function(function);
+    check_all(DPT_OP_MAP, TENSORS(noise(DPT_SHAPE(3, 1)), noise(DPT_SHAPE(2, 1, 5))),
+              DPT_ATTRS(DPT_TEXT("function", "mul")));
+    check_rule(DPT_OP_MAP, TENSORS(labels(ROWS, 2), noise(DPT_SHAPE(5)), scalar(2)),
+               DPT_ATTRS(DPT_TEXT("function", "where")), 6, 1);
+    dpt_attrs reductions = forms_of(DPT_OP_REDUCE);
+    DPT_FOR (reduction, reductions)
+        for (int axis = 0; axis < 3; axis++)
+            check_all(DPT_OP_REDUCE, TENSORS(spaced(DPT_SHAPE(2, 3, 4), 0)),
+                      DPT_ATTRS(reduction, DPT_INT("axis", axis)));
+    for (int rms = 0; rms < 2; rms++)
+        check_all(DPT_OP_LAYER_NORM, TENSORS(spaced(ROWS, 0)),
+                  DPT_ATTRS(DPT_INT("rms", rms), DPT_NUMBER("epsilon", 0.1)));
+}
+
+/* For a rule with no case above. A long sum of floats would drown the differences. */
 static void check_drawn(dpt_op_kind kind)
 {
-    for (int i = 0; i < DRAWN_CASES; i++) {
-        op_case c = draw_case(kind);
-        unsigned trained = 0;
+    enum { MOST_ELEMENTS = 64 };
+    dpt_attrs forms = forms_of(kind);
+    for (size_t done = 0; done < DRAWN_CASES || done < forms.count;) {
+        op_case c = draw_case(kind, forms.count ? &forms.items[done % forms.count] : NULL);
+        unsigned trained = trainable(kind, c);
         DPT_FOR (input, c.inputs)
-            trained |= (unsigned)(input && input->type == DPT_FLOAT &&
-                                  !dpt_slot_has(dpt_signatures[kind].inputs, input_at, DPT_SHAPE_ONLY))
-                       << input_at;
-        check_rule(kind, c.inputs, c.attrs, trained, 1);
+            trained = input && input->count > MOST_ELEMENTS ? 0 : trained;
+        if (trained)
+            check_rule(kind, c.inputs, c.attrs, trained, 1);
+        done += trained != 0;
     }
 }
 
@@ -224,6 +286,7 @@ int main(int argc, char **argv)
     check_arithmetic();
     check_shapes();
     check_losses();
+    check_primitives();
     for (dpt_op_kind kind = 0; kind < DPT_OP_COUNT; kind++)
         if (has_gradient_rule(kind) && !has_case[kind])
             check_drawn(kind);

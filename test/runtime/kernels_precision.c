@@ -66,6 +66,39 @@ static void test_fc(const char *type, int64_t m, int64_t n, int64_t k, bool tran
               TENSORS(result_of(w_shape, dw), NULL, result_of(x_shape, dx)));
 }
 
+/* SHAPE is the result's. The type float rounds nothing. */
+static void test_mat_mul(const char *type, dpt_shape shape, int64_t k)
+{
+    const int rows = shape.rank - 2;
+    const int64_t m = shape.dims[rows], n = shape.dims[rows + 1];
+    for (int turns = 0; turns < 4; turns++) {
+        int turn_a = turns % 2, turn_b = turns / 2;
+        dpt_shape a_shape = shape, b_shape = shape;
+        a_shape.dims[rows + turn_a] = m;
+        b_shape.dims[rows + !turn_b] = n;
+        a_shape.dims[rows + !turn_a] = b_shape.dims[rows + turn_b] = k;
+        operand a = operand_of(a_shape), b = operand_of(b_shape);
+        if (dpt_equal(type, "float")) {
+            a.rounded = bytes_of(a.given);
+            b.rounded = bytes_of(b.given);
+        }
+        float *y = bytes_of(zeros(shape));
+        for (int64_t i = 0; i < dpt_shape_span(&shape, 0, rows); i++)
+            naive_gemm(y + i * m * n, a.rounded + i * m * k, b.rounded + i * k * n, m, n, k, turn_a, turn_b);
+        expect_op(DPT_OP_MAT_MUL, TENSORS(a.given, b.given),
+                  DPT_ATTRS(DPT_INT("transpose_a", turn_a), DPT_INT("transpose_b", turn_b), DPT_TEXT("compute", type)),
+                  TENSORS(result_of(shape, y)));
+    }
+}
+
+static void test_mat_muls(const char *type)
+{
+    test_mat_mul(type, DPT_SHAPE(5, 70), 33);
+    test_mat_mul(type, DPT_SHAPE(1, 9, 1), 4);
+    test_mat_mul(type, DPT_SHAPE(7, 1, 40), 1);
+    test_mat_mul(type, DPT_SHAPE(2, 16, 5, 7), 9);
+}
+
 static const naive_conv convolutions[] = {
     {{2, 3, 9, 8}, {16, 3, 3, 3}, {2, 16, 9, 8}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
     {{2, 16, 8, 8}, {32, 16, 3, 3}, {2, 32, 8, 8}, 1, {1, 1}, {1, 1}, {1, 1, 1, 1}},
@@ -114,6 +147,7 @@ static void test_products(const char *type)
     test_fc(type, 5, 7, 33, false);
     test_fc(type, 16, 40, 64, true);
     test_fc(type, 1, 1, 9, false);
+    test_mat_muls(type);
     for (size_t i = 0; i < DPT_COUNT(convolutions); i++)
         test_conv(type, &convolutions[i]);
 }
@@ -142,10 +176,12 @@ int main(int argc, char **argv)
     rig_begin(argc, argv);
     test_format(DPT_IN_BF16, 7, 127);
     test_format(DPT_IN_FLOAT16, 10, 15);
+    test_mat_muls("float");
     test_products("bf16");
     if (argc > 1 && dpt_equal(argv[1], "cuda"))
         test_products("float16");
     else
         test_batch_does_not_matter();
+    rig_check_rows(DPT_OP_MAT_MUL, DPT_OP_TRANSPOSE);
     return rig_end();
 }

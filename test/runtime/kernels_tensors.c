@@ -2,14 +2,14 @@
 /* Ops that move data about, against plain loops; and the fills, by their statistics. */
 #include "test/support/rig.h"
 
-static void test_concat(dpt_shape shape, int axis, int64_t first, int64_t second)
+static void test_concat(dpt_type type, dpt_shape shape, int axis, int64_t first, int64_t second)
 {
     int64_t sizes[] = {first, second, shape.dims[axis] - first - second}, filled[3] = {0};
-    tensor *whole = noise(shape), *parts[3];
+    tensor *whole = type == DPT_FLOAT ? noise(shape) : typed(type, labels(shape, 256)), *parts[3];
     for (int p = 0; p < 3; p++) {
         dpt_shape part = shape;
         part.dims[axis] = sizes[p];
-        parts[p] = zeros(part);
+        parts[p] = typed(type, zeros(part));
     }
     EACH (i, whole) {
         int64_t along = i / dpt_shape_span(&shape, axis + 1, shape.rank) % shape.dims[axis];
@@ -17,8 +17,9 @@ static void test_concat(dpt_shape shape, int axis, int64_t first, int64_t second
         parts[p]->at[filled[p]++] = whole->at[i];
     }
     expect_op(DPT_OP_CONCAT, (tensors){parts, 3}, DPT_ATTRS(DPT_INT("axis", axis)), TENSORS(whole));
-    expect_op(DPT_OP_SPLIT, TENSORS(whole), DPT_ATTRS(DPT_INT("axis", axis), DPT_INTS("split", sizes, 3)),
-              (tensors){parts, 3});
+    if (type == DPT_FLOAT)
+        expect_op(DPT_OP_SPLIT, TENSORS(whole), DPT_ATTRS(DPT_INT("axis", axis), DPT_INTS("split", sizes, 3)),
+                  (tensors){parts, 3});
 }
 
 static tensor *reshaped(const tensor *x, dpt_shape shape)
@@ -150,12 +151,13 @@ static void test_random_fills(void)
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
-    test_concat(DPT_SHAPE(3, 96, 13, 11), 1, 32, 16);
-    test_concat(DPT_SHAPE(2, 48, 3, 5), 1, 32, 5);
-    test_concat(DPT_SHAPE(2, 12, 3, 5), 1, 4, 4);
-    test_concat(DPT_SHAPE(5, 32, 3, 5), 0, 2, 1);
-    test_concat(DPT_SHAPE(2, 32, 3, 5), 3, 1, 3);
-    test_concat(DPT_SHAPE(4, 9), 1, 2, 3);
+    test_concat(DPT_FLOAT, DPT_SHAPE(3, 96, 13, 11), 1, 32, 16);
+    test_concat(DPT_FLOAT, DPT_SHAPE(2, 48, 3, 5), 1, 32, 5);
+    test_concat(DPT_FLOAT, DPT_SHAPE(2, 12, 3, 5), 1, 4, 4);
+    test_concat(DPT_FLOAT, DPT_SHAPE(5, 32, 3, 5), 0, 2, 1);
+    test_concat(DPT_FLOAT, DPT_SHAPE(2, 32, 3, 5), 3, 1, 3);
+    for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+        test_concat(type, DPT_SHAPE(4, 9), 1, 2, 3);
     test_views();
     test_casts();
     test_take_rows();
@@ -164,7 +166,7 @@ int main(int argc, char **argv)
     test_constants();
     test_given();
     test_random_fills();
-    rig_check_rows(DPT_OP_CONCAT, DPT_OP_SOFTMAX);
+    rig_check_rows(DPT_OP_CONCAT, DPT_OP_MAP);
     rig_check_rows(DPT_OP_CONSTANT_FILL, DPT_OP_COUNT);
     return rig_end();
 }

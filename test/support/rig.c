@@ -65,6 +65,18 @@ tensor *labels(dpt_shape shape, int64_t classes)
     return t;
 }
 
+double stretched(const tensor *t, const dpt_shape *shape, int64_t at)
+{
+    int64_t from = 0, stride = 1;
+    for (int back = 1; back <= t->shape.rank; back++) {
+        int64_t size = t->shape.dims[t->shape.rank - back];
+        from += at % size * stride;
+        stride *= size;
+        at /= shape->dims[shape->rank - back];
+    }
+    return t->at[from];
+}
+
 static void *bytes_in(dpt_arena *owner, const tensor *t)
 {
     void *bytes = dpt_arena_alloc(owner, (size_t)t->count, dpt_type_size(t->type));
@@ -166,7 +178,7 @@ static void load(rig *r)
     CHECK_OK(dpt_session_create(&r->plan, &options, &r->session));
 }
 
-void rig_run(rig *r, bool wants_stop)
+dpt_status rig_try(rig *r, bool wants_stop)
 {
     if (!r->session)
         load(r);
@@ -175,8 +187,14 @@ void rig_run(rig *r, bool wants_stop)
         CHECK_OK(dpt_session_write_state(r->session, t_at, bytes_in(&scratch, t)));
     dpt_result result;
     dpt_session_seek(r->session, 0, 1);
-    CHECK_OK(dpt_session_step(r->session, wants_stop, &result));
+    dpt_status status = dpt_session_step(r->session, wants_stop, &result);
     dpt_arena_free(&scratch);
+    return status;
+}
+
+void rig_run(rig *r, bool wants_stop)
+{
+    CHECK_OK(rig_try(r, wants_stop));
 }
 
 tensor *rig_fetch(rig *r, size_t index)
@@ -251,8 +269,9 @@ const char *rig_describe(dpt_op_kind kind, tensors inputs, dpt_attrs attrs)
     DPT_FOR (input, inputs)
         text = dpt_arena_format(&arena, "%s %s", text, input ? dpt_shape_text(&input->shape).text : "-");
     DPT_FOR (attr, attrs)
-        text = attr.kind == DPT_ATTR_INT ? dpt_arena_format(&arena, "%s %s=%" PRId64, text, attr.name, attr.integer)
-                                         : dpt_arena_format(&arena, "%s %s", text, attr.name);
+        text = attr.kind == DPT_ATTR_INT    ? dpt_arena_format(&arena, "%s %s=%" PRId64, text, attr.name, attr.integer)
+               : attr.kind == DPT_ATTR_TEXT ? dpt_arena_format(&arena, "%s %s=%s", text, attr.name, attr.text)
+                                            : dpt_arena_format(&arena, "%s %s", text, attr.name);
     return text;
 }
 
@@ -311,4 +330,16 @@ tensors run_op(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, size_t output_
         outputs[i] = DPT_NEW(&arena, tensor, 1);
     expect_op(kind, inputs, attrs, (tensors){outputs, output_count});
     return (tensors){outputs, output_count};
+}
+
+void expect_refusal(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, const char *words)
+{
+    rig r;
+    rig_open(&r);
+    dpt_value **values = DPT_NEW(&arena, dpt_value *, inputs.count);
+    DPT_FOR (input, inputs)
+        values[input_at] = input ? rig_state(&r, input) : NULL;
+    dpt_build(&r.builder, kind, (dpt_values){values, inputs.count}, "y", attrs);
+    CHECK_FAILS(r.builder.status, words);
+    rig_close(&r);
 }

@@ -35,6 +35,8 @@ tensor *scalar(double value);
 tensor *between(dpt_shape shape, double low, double high);
 tensor *noise(dpt_shape shape);
 tensor *labels(dpt_shape shape, int64_t classes);
+/* The element AT of T once it is broadcast to SHAPE. */
+double stretched(const tensor *t, const dpt_shape *shape, int64_t at);
 /* The elements in the tensor's own type, and the reverse. */
 void *bytes_of(const tensor *t);
 void set_bytes(tensor *t, const void *bytes);
@@ -64,6 +66,8 @@ dpt_op *rig_op(rig *r, dpt_op_kind kind, dpt_values inputs, dpt_names outputs, d
 size_t rig_output(rig *r, dpt_value *value);
 /* One update, always the first. The graph is complete from then on. */
 void rig_run(rig *r, bool wants_stop);
+/* The same, for an update that may fail. */
+dpt_status rig_try(rig *r, bool wants_stop);
 /* It lasts until rig_close. */
 tensor *rig_fetch(rig *r, size_t index);
 void rig_close(rig *r);
@@ -78,5 +82,7 @@ void rig_compare(const char *what, const tensor *found, const tensor *expected);
 void expect_op(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, tensors expected);
 /* The same, for outputs that are not known beforehand. All the runs must agree. */
 tensors run_op(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, size_t output_count);
+/* The op's shape rule must refuse these, with WORDS in its message. */
+void expect_refusal(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, const char *words);
 
 #endif
