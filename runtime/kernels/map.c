@@ -59,12 +59,13 @@ DPT_MAP(map_any, void *y, const void *as, const void *bs, const void *cs, const 
 
 static const char *const operand_names[DPT_WALKERS] = {"a", "b", "c"};
 
-/* Any layout will do if each operand is all of the result, or one number. */
+/* Any layout will do if each operand is one number, or floats that are shaped like the result. */
 static int64_t layout(dpt_node *node, const dpt_shape *shape)
 {
     for (int k = 0; k < DPT_WALKERS; k++) {
-        dpt_shape own = dpt_has_input(node, operand_names[k]) ? dpt_input_shape(node, operand_names[k]) : DPT_SCALAR;
-        if (dpt_shape_count(&own) > 1 && !dpt_shape_equal(&own, shape))
+        const char *name = operand_names[k];
+        dpt_shape own = dpt_has_input(node, name) ? dpt_input_shape(node, name) : DPT_SCALAR;
+        if (dpt_shape_count(&own) > 1 && (!dpt_shape_equal(&own, shape) || dpt_input_type(node, name) != DPT_FLOAT))
             return 1;
     }
     return dpt_equal(dpt_plan_text(node->op, "to"), "float") ? dpt_any_block(node) : 1;

@@ -84,6 +84,12 @@ dpt_shape dpt_input_shape(dpt_node *node, const char *name)
     return shape_of(node, input_of(node, name));
 }
 
+dpt_type dpt_input_type(dpt_node *node, const char *name)
+{
+    int32_t value = input_of(node, name);
+    return value >= 0 ? (dpt_type)value_at(node, value)->type : malformed(node)->type;
+}
+
 dpt_shape dpt_output_shape(dpt_node *node, const char *name)
 {
     return shape_of(node, output_of(node, name));

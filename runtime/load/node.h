@@ -77,6 +77,7 @@ bool dpt_has_input(const dpt_node *node, const char *name);
 bool dpt_has_output(const dpt_node *node, const char *name);
 dpt_shape dpt_input_shape(dpt_node *node, const char *name);
 dpt_shape dpt_output_shape(dpt_node *node, const char *name);
+dpt_type dpt_input_type(dpt_node *node, const char *name);
 /* The layout that its writer gave it. */
 int64_t dpt_input_block(const dpt_node *node, const char *name);
 /* The first layout among the inputs that is not plain, or 1. */

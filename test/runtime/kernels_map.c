@@ -57,6 +57,7 @@ static double defined(dpt_function function, const double x[OPERANDS])
         DEFINE(mod, a - b * floor(a / b));
         DEFINE(max, fmax(a, b));
         DEFINE(min, fmin(a, b));
+        DEFINE(detach, a);
         DEFINE(floor, floor(a));
         DEFINE(ceil, -floor(-a));
         DEFINE(round, a - remainder(a, 1));
