@@ -1,5 +1,5 @@
 /* Assumes a model that the passes for this target have finished. Every device has the same ops, so the first device's
- * are spelt, and export_write.c repeats them. */
+ * are spelt, and write.c repeats them. */
 #include "compiler/caffe2/export/exporter.h"
 
 static dpt_status spell_graph(dpt_exporter *e, const dpt_graph *graph)

@@ -76,13 +76,13 @@ void dpt_stock_differs(dpt_exporter *e, const char *how);
 /* Spells OP for one device, or says why stock Caffe2 cannot run it. */
 typedef dpt_status dpt_spelling(dpt_exporter *e, const dpt_op *op);
 DPT_MUST_USE dpt_spelling dpt_spell;
-/* export_layers.c */
+/* layers.c */
 dpt_spelling dpt_spell_fc, dpt_spell_conv, dpt_spell_pool, dpt_spell_dropout, dpt_spell_batch_norm,
     dpt_spell_batch_norm_gradient, dpt_spell_channel_moments, dpt_spell_running_moments;
-/* export_losses.c */
+/* losses.c */
 dpt_spelling dpt_spell_softmax, dpt_spell_softmax_loss, dpt_spell_accuracy, dpt_spell_label_mask,
     dpt_spell_sigmoid_loss, dpt_spell_hinge, dpt_spell_contrastive;
-/* export_updates.c */
+/* updates.c */
 dpt_spelling dpt_spell_learning_rate, dpt_spell_update, dpt_spell_accumulate;
 
 /* This device's ROWS of WHOLE, whose shape is known. */

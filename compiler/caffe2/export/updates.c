@@ -1,4 +1,4 @@
-/* Learning rates and update rules in stock ops. runtime/kernels/formulas_update.h has the formulas. */
+/* Learning rates and update rules in stock ops. runtime/kernels/updates.c has the formulas. */
 #include "compiler/caffe2/export/exporter.h"
 
 #include <math.h>
