@@ -160,6 +160,8 @@ static dpt_status infer_expand(dpt_arena *arena, dpt_op *op)
         return dpt_error("expected a 'shape'");
     DPT_TRY(like ? dpt_shape_make(like->shape.dims, (size_t)like->shape.rank, &y->shape)
                  : dpt_shape_make(list->ints, list->count, &y->shape));
+    if (like)
+        dpt_attr_remove(&op->attrs, "shape");
     y->type = x->type;
     dpt_shape widened = y->shape;
     if (x->shape.rank <= widened.rank && broadcast_into(&x->shape, -1, &widened) &&

@@ -46,7 +46,7 @@ static inline bool dpt_function_reads(dpt_function function, const char *operand
 #include "formats/plan/functions.def"
 #undef FUNCTION
     };
-    for (const char *at = formulas[function]; (at = strstr(at + 1, operand));)
+    for (const char *at = strstr(formulas[function], operand); at; at = strstr(at + 1, operand))
         if (!isalnum(at[-1]) && !isalnum(at[strlen(operand)]))
             return true;
     return false;

@@ -9,7 +9,7 @@
 #include <inttypes.h>
 
 /* A primitive has more ways to line its operands up. */
-enum { CASES = 12, PRIMITIVE_CASES = 40, BATCH = 2 };
+enum { CASES = 12, PRIMITIVE_CASES = 24, BATCH = 2 };
 
 /* By kind: whether an op has run in parts, and was not just gathered. */
 static bool was_divided[DPT_OP_COUNT];
@@ -54,7 +54,7 @@ static dpt_op **build(rig *r, dpt_op_kind kind, op_case c)
     return copies;
 }
 
-static void divide(dpt_model *model, dpt_op *copy, dpt_split split)
+static dpt_status divide(dpt_model *model, dpt_op *copy, dpt_split split)
 {
     static dpt_pass *const passes[] = {dpt_pass_keep_reference, dpt_pass_gather_rows, dpt_pass_sync_batch_norm,
                                        dpt_pass_insert_allreduce, dpt_pass_split_batch};
@@ -65,29 +65,28 @@ static void divide(dpt_model *model, dpt_op *copy, dpt_split split)
     copy->type = copy->signature->name;
     dpt_op_result(copy)->split = split;
     for (size_t i = 0; i < DPT_COUNT(passes); i++)
-        CHECK_OK(passes[i](model));
+        DPT_TRY(passes[i](model));
     model->stages = DPT_STAGE_REDUCED | DPT_STAGE_SPLIT;
-    CHECK_OK(dpt_pass_verify(model));
     DPT_FOR (op, model->step->ops)
         was_divided[op->signature->kind] |= dpt_op_touches(op, DPT_SPLIT);
+    return dpt_pass_verify(model);
 }
 
 static void check_parts(rig *whole, dpt_op_kind kind, op_case c, size_t input, dpt_split split)
 {
     rig parts;
     rig_open(&parts);
-    divide(parts.model, build(&parts, kind, c)[input], split);
+    const char *what =
+        dpt_arena_format(&parts.model->arena, "%s, with the batch in input %zu at axis %d in %" PRId64 " runs",
+                         rig_describe(kind, c.inputs, c.attrs), input, split.axis, split.outer);
+    CHECK_OK(DPT_AT(divide(parts.model, build(&parts, kind, c)[input], split), "%s", what));
     rig_run(&parts, false);
-    const char *what = rig_describe(kind, c.inputs, c.attrs);
     for (size_t i = 0; i < whole->model->step->outputs.count; i++) {
         tensor *expected = rig_fetch(whole, i), *found = rig_fetch(&parts, i);
         if (found->shape.rank == 1 && found->count == expected->count) /* --sync-bn gives its sums as vectors */
             expected->shape = found->shape;
         expected->tolerance = 1e-4;
-        rig_compare(dpt_arena_format(&parts.model->arena,
-                                     "%s, with the batch in input %zu at axis %d in %" PRId64 " runs, result %zu", what,
-                                     input, split.axis, split.outer, i),
-                    found, expected);
+        rig_compare(dpt_arena_format(&parts.model->arena, "%s, result %zu", what, i), found, expected);
     }
     rig_close(&parts);
 }

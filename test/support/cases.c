@@ -41,6 +41,14 @@ static dpt_shape shape_beside(const dpt_shape *first)
     return shape;
 }
 
+/* A line that is a gradient comes with the function that it belongs to. */
+static void add_functions(dpt_attrs *forms, const char *attr)
+{
+    for (dpt_function function = 0; function < DPT_FUNCTION_COUNT; function++)
+        if (!dpt_function_reads(function, "dy"))
+            DPT_PUSH(&kept, *forms, DPT_TEXT(attr, dpt_function_name(function)));
+}
+
 dpt_attrs forms_of(dpt_op_kind kind)
 {
     static const char *const reductions[] = {"sum", "prod", "max", "min"};
@@ -52,8 +60,7 @@ dpt_attrs forms_of(dpt_op_kind kind)
             for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
                 DPT_PUSH(&kept, forms, DPT_TEXT(spec.name, dpt_type_name(type)));
         else if (kind == DPT_OP_MAP)
-            for (dpt_function function = 0; function < DPT_FUNCTION_COUNT; function++)
-                DPT_PUSH(&kept, forms, DPT_TEXT(spec.name, dpt_function_name(function)));
+            add_functions(&forms, spec.name);
         else if (kind == DPT_OP_REDUCE)
             for (size_t i = 0; i < DPT_COUNT(reductions); i++)
                 DPT_PUSH(&kept, forms, DPT_TEXT(spec.name, reductions[i]));
