@@ -15,7 +15,7 @@ typedef struct {
     double start, end; /* of the crop, from 0 to 1 */
 } stretch;
 
-/* Where PLACE of the result lies in the input. */
+/* Where PLACE of the result lies in the input. Corners align with its whole size, as in PyTorch and onnxruntime. */
 static double source_of(const resizing *how, stretch axis, int64_t place)
 {
     double at = (double)place, in = (double)axis.in, out = (double)axis.out;
