@@ -1,6 +1,7 @@
 /* Prints docs/operators.md from the compiler's tables. `make operators` writes it, and a test fails if it is stale. */
 #include "compiler/caffe/net.h"
 #include "compiler/caffe2/importer.h"
+#include "compiler/onnx/node.h"
 #include "compiler/ops/rules.h"
 
 #include <stdio.h>
@@ -97,11 +98,42 @@ static void print_layers(void)
     }
 }
 
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void print_onnx_ops(void)
+{
+    enum { WIDTH = 120 };
+    dpt_arena arena = {0};
+    dpt_strings names = {0};
+    DPT_PUSH(&arena, names, "If");
+    for (const dpt_onnx_op *const *family = dpt_onnx_families; *family; family++)
+        for (const dpt_onnx_op *op = *family; op->type; op++)
+            DPT_PUSH(&arena, names, op->type);
+    qsort(names.items, names.count, sizeof *names.items, by_text);
+    int column = 0;
+    DPT_FOR (name, names) {
+        bool wraps = column + (int)strlen(name) + 2 > WIDTH;
+        column = wraps ? printf("\n") - 1 : column;
+        column += printf("%s%s%s", column ? " " : "", name, name_at + 1 < names.count ? "," : ".\n");
+    }
+    dpt_arena_free(&arena);
+}
+
 int main(void)
 {
     puts("# Operators and layers\n\n"
          "`make operators` writes this page from the compiler's tables; do not edit it.\n\n"
-         "## Caffe2 ops\n\n"
+         "## ONNX ops\n\n"
+         "Each follows the standard at the file's opset, from 9, and has a gradient where the standard's function has "
+         "one.\n"
+         "Whatever fixes a shape or chooses a branch must follow from constants and the inputs' shapes. Any other op "
+         "is\n"
+         "refused, unless the model defines it as a function. See [ONNX models](onnx.md).\n");
+    print_onnx_ops();
+    puts("\n## Caffe2 ops\n\n"
          "An argument that is not listed is refused, unless it only chooses an implementation, as `use_cudnn` does.\n"
          "`order` may be NCHW or NHWC. `name=0` means that only this value is implemented. A few arguments, such as\n"
          "`relu`, `caffe` and `spatial`, are dpt's own; [ops.def](../formats/plan/ops.def) explains them.\n\n"
