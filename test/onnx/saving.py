@@ -19,6 +19,7 @@ def normal(*shape):
 
 X, TARGET, W, B = normal(4, 24), normal(4, 24), normal(24, 16) / 4, normal(16)
 UNKNOWN = field(999, "kept")
+CAFFE_NET = inputs(data=X.shape) + product("fc", "data", 3) + layer("prob", "Softmax", "fc")
 
 
 def write(weights, path="m.onnx", more=()):
@@ -153,10 +154,33 @@ def test_wrong_formats():
     compile_model()
     for name in "out.pb", "out.caffemodel":
         says(train(f"--save={name}", status=2), "saved as .onnx or .safetensors")
-    compile_net(inputs(data=X.shape) + product("fc", "data", 3) + layer("prob", "Softmax", "fc"))
-    assert format_version("plan") == 1
+    compile_net(CAFFE_NET)
     says(run_plan("--iters=1", "--synthetic", "--save=out.onnx", status=2), "'net.prototxt' is not")
     assert not Path("log").exists()
+
+
+def test_oldest_format():
+    for flag, version in (
+        ("--optimizer=adam", 1),
+        ("--optimizer=adamw", 2),
+        ("--label-smoothing=0.1", 2),
+        ("--lora=1", 2),
+    ):
+        compile_net(CAFFE_NET, flag)
+        assert format_version("plan") == version, flag
+
+
+def test_adapters_in_caffe_formats():
+    feeds = {"data": X, "label": np.array([0, 1, 2, 0])}
+    compile_net(CAFFE_NET, "--lora=2", "--lr=0.05")
+    losses = [line["loss"] for line in run_plan("--iters=3", **feeds)]
+    names = "out.caffemodel", "out.pb", "out.safetensors"
+    for name in names:
+        run_plan("--iters=2", f"--save={name}", **feeds)
+    assert sorted(read_safetensors("out.safetensors")) == ["fc_b", "fc_w"] and losses[2] < losses[0] - 0.01
+    for name in names:
+        compile_net(CAFFE_NET, f"--weights={name}")
+        same(run_plan("--iters=1", **feeds)[0]["loss"], losses[2], within=1e-5)
 
 
 def test_adapters():
