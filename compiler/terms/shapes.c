@@ -165,6 +165,30 @@ dpt_term *dpt_slice(dpt_term *x, int axis, int64_t start, int64_t count, int64_t
     return dpt_expand(dpt_constant(x->algebra, x->domain, held, numbers), shape);
 }
 
+dpt_term **dpt_cut(dpt_term *x, int axis, int64_t count)
+{
+    dpt_algebra *algebra = x->algebra;
+    axis = dpt_axis(algebra, axis, x->shape.rank);
+    dpt_shape shape = x->shape, held = x->held, own = dpt_with_groups(x, held, axis > 0);
+    int64_t size = held.dims[axis] = shape.dims[axis] /= count;
+    dpt_term **parts = DPT_NEW(&algebra->model->arena, dpt_term *, (size_t)count);
+    if (dpt_is_known(x) || x->domain == DPT_INTEGER || x->held.dims[axis] == 1 || count == 1) {
+        for (int64_t i = 0; i < count; i++)
+            parts[i] = dpt_slice(x, axis, i * size, size, 1);
+        return parts;
+    }
+    const char **names = DPT_NEW(&algebra->model->arena, const char *, (size_t)count);
+    for (int64_t i = 0; i < count; i++)
+        names[i] = algebra->name;
+    dpt_op *split =
+        dpt_build_op(&algebra->builder, DPT_OP_SPLIT, DPT_IN(dpt_value_in(x, own)), (dpt_names){names, (size_t)count},
+                     DPT_ATTRS(DPT_INT("axis", axis + own.rank - held.rank)));
+    dpt_require(algebra, algebra->builder.status);
+    for (int64_t i = 0; i < count; i++)
+        parts[i] = dpt_result(x, split->outputs[i], shape, held);
+    return parts;
+}
+
 /* PART, holding all that HELD does beside AXIS. */
 static dpt_term *filled_beside(dpt_term *part, dpt_shape held, int axis)
 {

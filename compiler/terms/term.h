@@ -108,6 +108,8 @@ dpt_term *dpt_transpose(dpt_term *x, dpt_shape order);
 dpt_term *dpt_move_axis(dpt_term *x, int from, int to);
 /* COUNT places, all within X, from START on and STEP apart. */
 dpt_term *dpt_slice(dpt_term *x, int axis, int64_t start, int64_t count, int64_t step);
+/* COUNT equal parts. Unlike so many slices, they take one op, and their gradients one more. */
+dpt_term **dpt_cut(dpt_term *x, int axis, int64_t count);
 dpt_term *dpt_concat(dpt_terms parts, int axis);
 /* Adds so many of the scalar FILLER at either end; a negative number cuts. */
 dpt_term *dpt_pad(dpt_term *x, int axis, int64_t before, int64_t after, dpt_term *filler);

@@ -151,7 +151,7 @@ static dpt_term *rotary_table(dpt_onnx_node *node, const char *name, const dpt_t
 {
     dpt_term *positions = dpt_onnx_integral(dpt_onnx_optional(node, "position_ids"), "position_ids");
     int rank = positions ? 2 : 3;
-    dpt_term *table = dpt_apply("detach", dpt_onnx_ranked(node, name, rank, rank), NULL, NULL);
+    dpt_term *table = dpt_each(DPT_OP_STOP_GRADIENT, dpt_onnx_ranked(node, name, rank, rank), DPT_NO_ATTRS);
     if (table->shape.dims[rank - 1] > pairs)
         table = dpt_slice(table, -1, 0, pairs, 1);
     if (positions)

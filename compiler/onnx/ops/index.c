@@ -46,6 +46,30 @@ static dpt_term *last_sources(dpt_term *places, dpt_term *sources, int64_t count
     return dpt_convert(dpt_sub(dpt_scatter_add(zeros, places, marks), dpt_scalar(marks, 1)), DPT_INTEGER);
 }
 
+/* The same for a known INDEX, in any order, whose own places are the sources. */
+static dpt_term *inverted(dpt_term *index, int64_t count)
+{
+    const int64_t *dims = index->shape.dims;
+    const double *places = dpt_known_numbers(index, "indices");
+    dpt_shape shape = DPT_SHAPE(dims[0], count, dims[2]);
+    double *sources = dpt_new_numbers(index->algebra, shape);
+    for (int64_t i = 0, size = dpt_shape_count(&shape); i < size; i++)
+        sources[i] = -1;
+    for (int64_t outer = 0; outer < dims[0]; outer++)
+        for (int64_t source = 0; source < dims[1]; source++)
+            for (int64_t inner = 0; inner < dims[2]; inner++)
+                sources[(outer * count + (int64_t)*places++) * dims[2] + inner] = (double)source;
+    return dpt_constant(index->algebra, DPT_INTEGER, shape, sources);
+}
+
+/* TABLE with the UPDATES that SOURCES name, which replace its elements, or are combined with them by FUNCTION. */
+static dpt_term *overwrite(dpt_term *table, dpt_term *updates, dpt_term *sources, const char *function)
+{
+    dpt_term *written = dpt_gather(updates, sources);
+    return dpt_apply("where", dpt_apply("less", sources, dpt_scalar(sources, 0), NULL), table,
+                     function ? dpt_apply(function, table, written, NULL) : written);
+}
+
 /* TABLE with UPDATES put where dpt_gather would read them. REDUCTION combines all that meet in a place; with "none" the
  * last stays. A sorted index brings those together, and then each place can gather its own. */
 static dpt_term *scatter(dpt_term *table, dpt_term *index, dpt_term *updates, const char *reduction)
@@ -57,20 +81,19 @@ static dpt_term *scatter(dpt_term *table, dpt_term *index, dpt_term *updates, co
         return table;
     if (dpt_equal(reduction, "add") && table->domain == DPT_REAL)
         return dpt_add(table, dpt_scatter_add(table, index, updates));
+    int64_t room = table->shape.dims[1];
+    bool replaces = dpt_equal(reduction, "none");
+    index = from_start(index, room);
+    if (replaces && dpt_is_known(index))
+        return overwrite(table, updates, inverted(index, room), NULL);
     if (count > MOST_UPDATES)
         dpt_fail(table->algebra, "expected at most %s indices, found %s; lower --batch-size",
                  dpt_number_text(MOST_UPDATES).text, dpt_number_text(count).text);
-
-    index = from_start(index, table->shape.dims[1]);
     dpt_term *order = dpt_top_k(index, 1, count, false), *places = dpt_gather(index, order);
-    bool replaces = dpt_equal(reduction, "none");
-    if (!replaces) {
-        updates = combine_runs(reduction, dpt_gather(updates, order), places);
-        order = dpt_onnx_places(table->algebra, count, 1);
-    }
-    dpt_term *sources = last_sources(places, order, table->shape.dims[1]), *written = dpt_gather(updates, sources);
-    return dpt_apply("where", dpt_apply("less", sources, dpt_scalar(sources, 0), NULL), table,
-                     replaces ? written : dpt_apply(reduction, table, written, NULL));
+    if (replaces)
+        return overwrite(table, updates, last_sources(places, order, room), NULL);
+    updates = combine_runs(reduction, dpt_gather(updates, order), places);
+    return overwrite(table, updates, last_sources(places, dpt_onnx_places(table->algebra, count, 1), room), reduction);
 }
 
 static const char *reduction_of(dpt_onnx_node *node)

@@ -43,7 +43,7 @@ static dpt_term *negative_log_likelihood(dpt_onnx_node *node, dpt_term *log_p)
 
     dpt_term *weights = dpt_onnx_optional_shaped(node, "weights", DPT_SHAPE(classes));
     if (weights) {
-        weights = dpt_take(dpt_apply("detach", weights, NULL, NULL), 0, index);
+        weights = dpt_take(dpt_each(DPT_OP_STOP_GRADIENT, weights, DPT_NO_ATTRS), 0, index);
         losses = dpt_mul(losses, weights);
     }
     losses = only_where(is_counted, losses);

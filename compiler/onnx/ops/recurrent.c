@@ -139,8 +139,8 @@ static state gru_step(const cell *unit, dpt_term *x, state old)
 {
     enum { UPDATE, RESET, HIDDEN };
     dpt_term *early = dpt_matmul(old.h, unit->recurrence);
-    dpt_term *both = open_gate(unit, 0, dpt_add(gates(unit, x, UPDATE, 2), early));
-    dpt_term *update = gates(unit, both, UPDATE, 1), *reset = gates(unit, both, RESET, 1);
+    dpt_term **both = dpt_cut(open_gate(unit, 0, dpt_add(gates(unit, x, UPDATE, 2), early)), 1, 2);
+    dpt_term *update = both[UPDATE], *reset = both[RESET];
     dpt_term *late = dpt_matmul(unit->is_variant ? old.h : dpt_mul(reset, old.h), unit->late_recurrence);
     if (unit->late_bias)
         late = dpt_add(late, unit->late_bias);
@@ -150,19 +150,20 @@ static state gru_step(const cell *unit, dpt_term *x, state old)
     return (state){.h = dpt_add(hidden, dpt_mul(update, dpt_sub(old.h, hidden)))};
 }
 
-static dpt_term *lstm_gate(const cell *unit, dpt_term *sums, int gate, dpt_term *c)
+static dpt_term *lstm_gate(const cell *unit, dpt_term **sums, int gate, dpt_term *c)
 {
-    dpt_term *sum = gates(unit, sums, gate, 1);
+    dpt_term *sum = sums[gate];
     return open_gate(unit, 0, unit->peepholes[gate] ? dpt_add(sum, dpt_mul(c, unit->peepholes[gate])) : sum);
 }
 
 static state lstm_step(const cell *unit, dpt_term *x, state old)
 {
-    enum { INPUT, OUTPUT, FORGET, CELL };
-    dpt_term *sums = dpt_add(x, dpt_matmul(old.h, unit->recurrence)), *input = lstm_gate(unit, sums, INPUT, old.c);
+    enum { INPUT, OUTPUT, FORGET, CELL, GATE_COUNT };
+    dpt_term **sums = dpt_cut(dpt_add(x, dpt_matmul(old.h, unit->recurrence)), 1, GATE_COUNT);
+    dpt_term *input = lstm_gate(unit, sums, INPUT, old.c);
     dpt_term *forget = unit->is_variant ? dpt_sub(dpt_scalar(input, 1), input) : lstm_gate(unit, sums, FORGET, old.c);
     dpt_term *kept = dpt_mul(forget, old.c);
-    dpt_term *c = dpt_add(kept, dpt_mul(input, open_gate(unit, 1, gates(unit, sums, CELL, 1))));
+    dpt_term *c = dpt_add(kept, dpt_mul(input, open_gate(unit, 1, sums[CELL])));
     dpt_term *output = lstm_gate(unit, sums, OUTPUT, c);
     return (state){dpt_mul(output, activate(&unit->f[2], c)), c};
 }
@@ -245,29 +246,16 @@ static dpt_term *weigh_inputs(const layer *whole, int direction, cell *unit)
     return dpt_add(dpt_matmul(whole->x, dpt_move_axis(w, 0, 1)), bias);
 }
 
-/* Cuts X into its steps by halving, since the gradient of a slice is as large as what it was cut from. */
-static void cut_steps(dpt_term *x, dpt_term **out_steps)
-{
-    int64_t count = x->shape.dims[1], half = count / 2;
-    if (count == 1) {
-        *out_steps = dpt_squeeze(x, 1);
-        return;
-    }
-    cut_steps(dpt_slice(x, 1, 0, half, 1), out_steps);
-    cut_steps(dpt_slice(x, 1, half, count - half, 1), out_steps + half);
-}
-
 /* Gives all outputs, [batch, step, width]. A row whose sequence has ended keeps its state, and gives 0. */
 static dpt_term *unroll(const layer *whole, int direction, bool is_reversed, state *out_last)
 {
     dpt_term *lengths = dpt_onnx_optional_shaped(whole->node, "sequence_lens", DPT_SHAPE(whole->batch));
-    dpt_term **steps = DPT_NEW(whole->node->arena, dpt_term *, (size_t)whole->steps);
     cell unit = make_cell(whole, direction);
-    cut_steps(weigh_inputs(whole, direction, &unit), steps);
+    dpt_term **steps = dpt_cut(weigh_inputs(whole, direction, &unit), 1, whole->steps);
     state now = {first_state(whole, "initial_h", direction), first_state(whole, "initial_c", direction)};
     for (int64_t i = 0; i < whole->steps; i++) {
         int64_t step = is_reversed ? whole->steps - 1 - i : i;
-        state next = whole->kind->step(&unit, steps[step], now);
+        state next = whole->kind->step(&unit, dpt_squeeze(steps[step], 1), now);
         dpt_term *y = next.h;
         if (lengths) {
             dpt_term *is_live = dpt_apply("less", dpt_scalar(lengths, (double)step), dpt_unsqueeze(lengths, 1), NULL);
@@ -302,13 +290,13 @@ static layer read_layer(dpt_onnx_node *node, const cell_kind *kind, int directio
     return whole;
 }
 
-/* PARTS, one for each direction, along a new axis before their last; the batch then goes to where the layout has it. */
-static dpt_term *join_directions(const layer *whole, dpt_term **parts)
+/* The one or two PARTS, along a new axis before their last; the batch then goes to where the layout has it. */
+static dpt_term *join_directions(const layer *whole, dpt_term *const parts[2])
 {
     int axis = parts[0]->shape.rank - 1;
-    for (int i = 0; i < whole->directions; i++)
-        parts[i] = dpt_unsqueeze(parts[i], axis);
-    dpt_term *all = dpt_concat((dpt_terms){parts, (size_t)whole->directions}, axis);
+    dpt_term *all = dpt_unsqueeze(parts[0], axis);
+    if (parts[1])
+        all = dpt_concat(DPT_TERMS(all, dpt_unsqueeze(parts[1], axis)), axis);
     return whole->is_batch_first ? all : dpt_move_axis(all, 0, axis);
 }
 
@@ -318,7 +306,7 @@ static dpt_term *import_recurrent(dpt_onnx_node *node)
     const cell_kind *kind = dpt_equal(type, "LSTM") ? &lstm : dpt_equal(type, "GRU") ? &gru : &rnn;
     int directions = dpt_equal(way, "bidirectional") ? 2 : 1;
     layer whole = read_layer(node, kind, directions);
-    dpt_term *y[2], *h[2], *c[2];
+    dpt_term *y[2] = {0}, *h[2] = {0}, *c[2] = {0};
     for (int direction = 0; direction < directions; direction++) {
         state last;
         y[direction] = unroll(&whole, direction, direction || dpt_equal(way, "reverse"), &last);
