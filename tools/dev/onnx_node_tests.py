@@ -163,10 +163,9 @@ def check(test: Path, folder: Path, args: argparse.Namespace) -> None:
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     sizes = ["--batch-size", str(args.rows), "--devices", str(args.devices)]
     call([str(args.bin / "dpt-compile"), "model.onnx", "--forward-only", *sizes, "-o", "plan.pb"], folder, Refused)
-    command = [str(args.bin / "dpt-run"), "plan.pb", "--threads", "1"]
+    command = [str(args.bin / "dpt-run"), "plan.pb", "--threads", "1", "--train-data", "."]
     for name, row in feeds.items():
         np.save(folder / f"{name}.npy", np.stack([row] * args.rows))
-        command += ["--feed", f"{name}={name}.npy"]
     call(command + [word for name in expected for word in ("--fetch", f"{name}={name}.npy")], folder, Failed)
     for name, row in expected.items():
         compare(name, np.load(folder / f"{name}.npy"), row, args.rows)
