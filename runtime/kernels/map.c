@@ -79,22 +79,21 @@ static void map(dpt_node *node)
         dpt_node_check(node, dpt_error("there is no kernel for the function '%s'; upgrade dpt", function));
     dpt_shape shape = dpt_output_shape(node, "y");
     int64_t block = layout(node, &shape);
-    dpt_tensor *x[DPT_WALKERS] = {dpt_input(node, "a", block), dpt_optional_input(node, "b", block),
-                                  dpt_optional_input(node, "c", block)};
+    dpt_tensor *x[DPT_WALKERS];
+    for (int k = 0; k < DPT_WALKERS; k++)
+        x[k] = dpt_input(node, dpt_has_input(node, operand_names[k]) ? operand_names[k] : "a", block);
     dpt_tensor *dy = dpt_optional_input(node, "dy", block);
     bool is_whole = dpt_count(x[0]) == dpt_shape_count(&shape) && x[0]->type == DPT_FLOAT;
     dpt_tensor *y = (is_whole ? dpt_output : dpt_output_apart)(node, "y", block);
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
         int64_t strides[DPT_WALKERS];
         for (int k = 0; k < DPT_WALKERS; k++)
-            strides[k] = x[k] ? dpt_broadcast_stride(&x[k]->shape, &shape, axis) : 0;
+            strides[k] = dpt_broadcast_stride(&x[k]->shape, &shape, axis);
         dpt_walk_add(&s.walk, shape.dims[axis], strides);
     }
     bool all_floats = (s.y_type = y->type) == DPT_FLOAT;
-    for (int k = 0; k < DPT_WALKERS; k++) {
-        x[k] = x[k] ? x[k] : x[0];
+    for (int k = 0; k < DPT_WALKERS; k++)
         all_floats &= (s.types[k] = x[k]->type) == DPT_FLOAT;
-    }
     DPT_LAUNCH_ID(node, all_floats ? DPT_F_map_floats : DPT_F_map_any, DPT_WITH(dpt_walk_grid(&s.walk), s), y, x[0],
                   x[1], x[2], dy);
 }

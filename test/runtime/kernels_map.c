@@ -3,6 +3,8 @@
 #include "formats/plan/functions.h"
 #include "test/support/rig.h"
 
+#include <stdio.h>
+
 enum { A, B, C, OPERANDS, POINTS = 203 };
 
 static double logical(double a, double b, const char *truth_table)
@@ -57,7 +59,6 @@ static double defined(dpt_function function, const double x[OPERANDS])
         DEFINE(mod, a - b * floor(a / b));
         DEFINE(max, fmax(a, b));
         DEFINE(min, fmin(a, b));
-        DEFINE(detach, a);
         DEFINE(floor, floor(a));
         DEFINE(ceil, -floor(-a));
         DEFINE(round, a - remainder(a, 1));
@@ -79,6 +80,7 @@ static double slope(dpt_function function, const double x[OPERANDS], int operand
 {
     const double nudge = 1e-7;
     double above[OPERANDS] = {x[A], x[B], x[C]}, below[OPERANDS] = {x[A], x[B], x[C]};
+    CHECK(operand >= A && operand < OPERANDS);
     above[operand] += nudge;
     below[operand] -= nudge;
     return (defined(function, above) - defined(function, below)) / (2 * nudge);
@@ -107,13 +109,13 @@ static void test_line(dpt_function line, dpt_function function, const int *opera
 static void test_lines(void)
 {
     for (dpt_function line = 0; line < DPT_FUNCTION_COUNT; line++) {
-        char name[64] = {0};
+        char name[64];
         size_t length = strlen(dpt_function_name(line));
         if (!dpt_function_reads(line, "dy")) {
             test_line(line, line, NULL);
             continue;
         }
-        memcpy(name, dpt_function_name(line), length - strlen("_da"));
+        snprintf(name, sizeof name, "%.*s", (int)(length - strlen("_da")), dpt_function_name(line));
         CHECK(dpt_function_find(name) != DPT_FUNCTION_COUNT);
         test_line(line, dpt_function_find(name), &(int){dpt_function_name(line)[length - 1] - 'a'});
     }
