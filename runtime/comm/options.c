@@ -1,6 +1,8 @@
 /* A shard's place in a job, from its flags and from the launcher's environment. */
 #include "runtime/comm/world.h"
 
+#include "support/text.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,13 +14,17 @@ typedef struct {
     const char *name, *rank, *size;
     const char *local_size; /* tasks on this machine */
     const char *job[2];     /* together, they tell this job from others */
+    const char *mark;       /* if named, it must be set too */
 } launcher;
 
 /* Innermost first: torchrun and mpirun are often started by Slurm. A step may have fewer tasks than its job. */
 static const launcher launchers[] = {
     {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", {"PMIX_NAMESPACE"}},
+    {"mpiexec", "PMI_RANK", "PMI_SIZE", NULL, {"SLURM_JOB_ID"}, "MPI_LOCALNRANKS"}, /* srun sets the first two as well
+                                                                                     */
     {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"mpiexec", "PMI_RANK", "PMI_SIZE", NULL, {"SLURM_JOB_ID"}},
     {"srun", "SLURM_PROCID", "SLURM_NTASKS", NULL, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 };
 
@@ -54,7 +60,8 @@ static const char *variable(const char *name)
 static const launcher *find_launcher(void)
 {
     for (size_t i = 0; i < DPT_COUNT(launchers); i++)
-        if (*variable(launchers[i].rank) && *variable(launchers[i].size))
+        if (*variable(launchers[i].rank) && *variable(launchers[i].size) &&
+            (!launchers[i].mark || *variable(launchers[i].mark)))
             return &launchers[i];
     return NULL;
 }
@@ -77,6 +84,35 @@ static dpt_status take_rank(const launcher *from, dpt_world_options *options, in
                          ", or compile with --shards %" PRId64,
                          from->name, tasks, dpt_plural(tasks), from->size, shards, dpt_plural(shards), shards, tasks);
     return read_number(from->rank, &options->shard_id);
+}
+
+/* A batch script has the variables of task 0, but is no step. */
+static bool is_batch_script(const launcher *from)
+{
+    return dpt_equal(from->size, "SLURM_NTASKS") && dpt_equal(variable(from->rank), "0") &&
+           !*variable("SLURM_STEP_ID") && !*variable("SLURM_STEPID");
+}
+
+/* Whether this process is one shard of those that FROM has started, rather than the whole job. */
+static bool is_task(const launcher *from, const dpt_world_options *options, int64_t shards)
+{
+    bool is_alone = dpt_equal(variable(from->size), "1");
+    if (!is_batch_script(from))
+        return !is_alone || !dpt_equal(from->name, "mpiexec");
+    bool expects_others = shards > 1 && !is_alone && (options->file_store_path || options->redis_host);
+    if (shards > 1 && !is_alone)
+        dpt_say("warning: this looks like a batch script with no srun, so %s; put srun before dpt-run",
+                expects_others ? "the other shards may never come" : "all shards start on this machine");
+    return expects_others;
+}
+
+/* Shards that are numbered by hand may each be a Slurm step of their own, so only the job counts for them. */
+static const char *job_name(dpt_arena *arena, const launcher *from, bool started)
+{
+    const char *job = variable(from->job[0]), *part = started ? variable(from->job[1]) : "";
+    bool is_nameless = dpt_equal(from->name, "torchrun") && (!*job || dpt_equal(job, "none"));
+    const char *host = started && is_nameless ? variable("MASTER_ADDR") : "";
+    return dpt_arena_format(arena, "%s%s%s%s%s", job, *host ? "." : "", host, *part ? "." : "", part);
 }
 
 /* Tasks that are all on this machine need no flags. */
@@ -104,7 +140,7 @@ dpt_status dpt_world_resolve(dpt_arena *arena, dpt_world_options *options, int64
 {
     DPT_TRY(check_flags(options));
     const launcher *from = find_launcher();
-    bool started = from && options->shard_id < 0;
+    bool started = from && options->shard_id < 0 && is_task(from, options, shards);
     if (started)
         DPT_TRY(take_rank(from, options, shards));
     if (options->shard_id >= shards)
@@ -112,11 +148,8 @@ dpt_status dpt_world_resolve(dpt_arena *arena, dpt_world_options *options, int64
                          options->shard_id, shards, dpt_plural(shards));
     if (shards == 1)
         options->shard_id = 0;
-    /* Shards that are numbered by hand may each be a Slurm step of their own, so only the job counts for them. */
     if (!options->run_id && from)
-        options->run_id =
-            dpt_arena_format(arena, "%s%s%s", variable(from->job[0]), started && *variable(from->job[1]) ? "." : "",
-                             started ? variable(from->job[1]) : "");
+        options->run_id = job_name(arena, from, started);
     if (!options->run_id || !*options->run_id)
         options->run_id = "default";
     if (shards == 1 || options->shard_id < 0 || options->launch || options->file_store_path || options->redis_host)

@@ -103,6 +103,28 @@ def launchers():
         Process(SHARD, env={**env, rank_name: "x"}).expect(1, f"whole number in the variable {rank_name}")
 
 
+def launchers_that_name_no_job():
+    place = ["--file-store-path", f"{ROOT}/nameless", "--interface", "lo"]
+    torchrun = {"TORCHELASTIC_RUN_ID": "none", "MASTER_PORT": "29500", "WORLD_SIZE": "2"}
+    mpich = {"PMI_SIZE": "2", "MPI_LOCALNRANKS": "2", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}
+    jobs = [("RANK", {**torchrun, "MASTER_ADDR": host}) for host in ("127.0.0.1", "127.0.0.2")] + [("PMI_RANK", mpich)]
+    tasks = [
+        Process(SHARD, *place, "--seed", seed, env={**env, rank_name: rank})
+        for rank in "01"
+        for seed, (rank_name, env) in enumerate(jobs)
+    ]
+    expect_all(tasks, 0)
+    assert [task.output.split()[1] for task in tasks] == list("000111")
+
+
+def batch_script():
+    env = {"SLURM_PROCID": "0", "SLURM_NTASKS": "2", "SLURM_JOB_ID": "8"}
+    Process(SHARD, env=env).expect(0, "no srun, so all shards start on this machine")
+    Process(SHARD, "--shards", 1, env=env).expect(0, "^$")
+    place = ["--file-store-path", f"{ROOT}/batch", "--interface", "lo", "--timeout", 0.2]
+    Process(SHARD, *place, env=env).expect(1, "no srun, so the other shards may never come")
+
+
 run_cases(
     [
         one_never_comes,
@@ -115,5 +137,7 @@ run_cases(
         settings_differ,
         bad_flags,
         launchers,
+        launchers_that_name_no_job,
+        batch_script,
     ]
 )
