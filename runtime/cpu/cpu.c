@@ -23,16 +23,33 @@ static const char *const bf16_ways[] = {
     [DPT_BF16_NATIVE] = ", in native bf16",
 };
 
+static bool may_start_threads(void)
+{
+    return omp_get_active_level() < omp_get_max_active_levels();
+}
+
+/* oneDNN divides its work by the count that was asked for, so that must be what OpenMP grants. Gives a remark. */
+static const char *heed_openmp(dpt_cpu *cpu)
+{
+    int most = may_start_threads() ? omp_get_thread_limit() : 1;
+    if (cpu->threads <= most)
+        return omp_get_proc_bind() == omp_proc_bind_false ? "" : " (OMP_PROC_BIND makes devices share cores)";
+    cpu->threads = most;
+    return may_start_threads() ? " (OMP_THREAD_LIMIT allows no more)" : " (OMP_MAX_ACTIVE_LEVELS allows no more)";
+}
+
 static dpt_status create(dpt_shard *shard)
 {
     dpt_cpu *cpu = shard->own = dpt_alloc(1, sizeof *cpu);
     int share = dpt_core_count() / shard->local_devices;
     cpu->threads = shard->options.threads ? (int)shard->options.threads : share > 1 ? share : 1;
+    const char *remark = heed_openmp(cpu);
     if (shard->precision == DPT_IN_FLOAT16)
         return dpt_error("this plan computes in float16, which needs a GPU; for the CPU, compile with --dtype bf16");
     DPT_TRY(dpt_dnnl_create(shard));
-    snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device%s",
-             cpu->threads, dpt_plural(cpu->threads), shard->precision == DPT_IN_BF16 ? bf16_ways[cpu->bf16] : "");
+    snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device%s%s",
+             cpu->threads, dpt_plural(cpu->threads), remark,
+             shard->precision == DPT_IN_BF16 ? bf16_ways[cpu->bf16] : "");
     cpu->code = shard->options.portable_only ? NULL : choose_code(cpu->lanes);
     return dpt_cpu_comm_create(shard);
 }
@@ -52,6 +69,9 @@ static void destroy(dpt_shard *shard)
 /* A new thread does not inherit the count, and oneDNN reads it when it makes a primitive. */
 static dpt_status enter(dpt_device *device)
 {
+    if (dpt_cpu_of(device)->threads > 1 && !may_start_threads())
+        return dpt_error("OpenMP gives no threads inside a parallel region; call from outside it, or use --threads 1");
+    omp_set_dynamic(false);
     omp_set_num_threads(dpt_cpu_of(device)->threads);
     return DPT_OK;
 }

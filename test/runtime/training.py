@@ -200,4 +200,22 @@ def test_killed_launcher_leaves_no_shard():
     wait_until(lambda: not any(map(is_running, shards)))
 
 
+def test_openmp_limits():
+    compile_net("weights w=64x1024\ny = FC(x, w)\np = Softmax(y)", "--input=x=8x1024")
+    expected = [line["loss"] for line in logged("--synthetic", "--iters=3", "--threads=1")]
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    for setting in "OMP_THREAD_LIMIT=1", "OMP_MAX_ACTIVE_LEVELS=0", "OMP_DYNAMIC=true":
+        run("env", setting, *one_core, "dpt-run", "plan", "--synthetic", "--iters=3", "--threads=2", "--log=log")
+        same([json.loads(line)["loss"] for line in Path("log").read_text().splitlines()], expected, 1e-5)
+
+
+def test_openmp_binds_no_device():
+    compile_net(CLASSIFIER, "--input=x=6x3", "--devices=2")
+    job = Process("dpt-run", "plan", "--synthetic", "--iters=1000000000", "--log=-", env={"OMP_PROC_BIND": "true"})
+    job.line()
+    cores = [os.sched_getaffinity(int(thread)) for thread in os.listdir(f"/proc/{job.pid}/task")]
+    job.signal(signal.SIGKILL)
+    assert all(each == os.sched_getaffinity(0) for each in cores), cores
+
+
 run_cases(globals())

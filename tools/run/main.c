@@ -166,6 +166,8 @@ static dpt_status start(dpt_arena *arena, dpt_run_options *options, const dpt_pl
 
 int main(int argc, char **argv)
 {
+    dpt_machine_unbind(argv);
+    dpt_machine_watch_memory();
     signal(SIGPIPE, SIG_IGN);
     dpt_arena arena = {0};
     dpt_run_options options;

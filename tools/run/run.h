@@ -36,6 +36,11 @@ DPT_MUST_USE dpt_status dpt_run_save(dpt_run *run);
 /* Before anything starts: are the --fetch flags right for this plan? */
 DPT_MUST_USE dpt_status dpt_run_check_fetches(const dpt_run_options *options, const dpt_plan *plan);
 
+/* If OpenMP would bind threads, starts the program again, free to use all the cores of its places. */
+void dpt_machine_unbind(char **argv);
+/* Under a limit on memory, a crash with little of it left becomes an error that says so. */
+void dpt_machine_watch_memory(void);
+
 /* After the first SIGINT or SIGTERM, the run is to stop at the next step; the second ends the process. */
 void dpt_signals_catch(void);
 /* The signal that was caught, or 0. */
