@@ -218,4 +218,9 @@ def test_openmp_binds_no_device():
     assert all(each == os.sched_getaffinity(0) for each in cores), cores
 
 
+def test_log_of_no_updates():
+    compile_net(CLASSIFIER, "--input=x=6x3")
+    assert logged("--synthetic", "--iters=0") == []
+
+
 run_cases(globals())

@@ -68,6 +68,14 @@ void dpt_log_sync(dpt_log *log)
         fdatasync(fileno(log->stream));
 }
 
+dpt_status dpt_log_open(dpt_log *log)
+{
+    if (!log->path || log->stream)
+        return DPT_OK;
+    log->stream = dpt_equal(log->path, "-") ? stdout : fopen(log->path, log->appends ? "ae" : "we");
+    return log->stream ? DPT_OK : dpt_system_error(log->path, "write");
+}
+
 dpt_status dpt_log_write(dpt_log *log, const char *phase, const char *net, int64_t iteration, double seconds,
                          const dpt_result *result)
 {
@@ -77,9 +85,7 @@ dpt_status dpt_log_write(dpt_log *log, const char *phase, const char *net, int64
         log->tests_kept--;
         return DPT_OK;
     }
-    const char *mode = log->appends ? "ae" : "we";
-    if (!log->stream && !(log->stream = dpt_equal(log->path, "-") ? stdout : fopen(log->path, mode)))
-        return dpt_system_error(log->path, "write");
+    DPT_TRY(dpt_log_open(log));
     char *name = net ? dpt_printable(net) : NULL;
     bool trains = dpt_equal(phase, "train");
     json_t *line =

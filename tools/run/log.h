@@ -15,6 +15,8 @@ typedef struct dpt_log {
 
 /* Goes on in the same file. If CUTS, the lines past ITERATION go first, since the run will write them again. */
 DPT_MUST_USE dpt_status dpt_log_resume(dpt_log *log, int64_t iteration, bool cuts);
+/* Makes the file, if no line has. */
+DPT_MUST_USE dpt_status dpt_log_open(dpt_log *log);
 /* Puts the lines on the disk, where the file allows it. */
 void dpt_log_sync(dpt_log *log);
 /* NET names the test net, where there are several; or it is NULL. */

@@ -185,5 +185,6 @@ dpt_status dpt_run_train(dpt_run *run)
     if (!status && run->options->test_only)
         status = dpt_run_save(run);
     dpt_progress_clear(&t.progress);
+    status = status ? status : dpt_log_open(&t.log);
     return dpt_status_first(status, dpt_log_close(&t.log));
 }
