@@ -1,5 +1,6 @@
 #include "support/file.h"
 
+#include "support/path.h"
 #include "support/text.h"
 
 #include <dirent.h>
@@ -59,13 +60,42 @@ bool dpt_file_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+bool dpt_file_is_same(const char *a, const char *b)
+{
+    struct stat one, other;
+    return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && S_ISREG(one.st_mode) && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
+/* A rename lasts through a power cut only once its folder is synced. Some file systems cannot, so this is no error. */
+static void sync_folder_of(const char *path)
+{
+    char *copy = dpt_format("%s", path);
+    int fd = open(dirname(copy), O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    free(copy);
+}
+
+int dpt_file_rename(const char *from, const char *to)
+{
+    if (rename(from, to) != 0)
+        return -1;
+    sync_folder_of(to);
+    return 0;
+}
+
 dpt_status dpt_file_make_folder(const char *path)
 {
     char *prefix = dpt_format("%s/", path);
     dpt_status status = DPT_OK;
     for (char *slash = prefix; !status && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
+        if (mkdir(prefix, 0777) == 0)
+            sync_folder_of(prefix);
+        else if (errno != EEXIST)
             status = dpt_system_error(prefix, "create the folder");
         *slash = '/';
     }
@@ -120,16 +150,16 @@ dpt_status dpt_writer_open(const char *path, dpt_writer *out_writer)
     return status;
 }
 
-/* A rename lasts through a power cut only once its folder is synced. Some file systems cannot, so this is no error. */
-static void sync_folder_of(const char *path)
+/* The work that went into a whole file is not thrown away. */
+static dpt_status explain_rename(const dpt_writer *writer)
 {
-    char *copy = dpt_format("%s", path);
-    int fd = open(dirname(copy), O_RDONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
+    dpt_status status = dpt_system_error(writer->path, "replace");
+    if (dpt_file_exists(writer->temporary_path)) {
+        char *message = dpt_format("%s; the whole file is kept as '%s'", status->message, writer->temporary_path);
+        free(status->message);
+        status->message = message;
     }
-    free(copy);
+    return status;
 }
 
 dpt_status dpt_writer_close(dpt_writer *writer, dpt_status status)
@@ -140,12 +170,10 @@ dpt_status dpt_writer_close(dpt_writer *writer, dpt_status status)
         status = dpt_system_error(writer->path, "write");
     if (writer->stream != stdout && fclose(writer->stream) != 0 && !status)
         status = dpt_system_error(writer->path, "write");
-    if (temporary && !status && rename(temporary, writer->path) != 0)
-        status = dpt_system_error(writer->path, "replace");
     if (temporary && status)
         unlink(temporary);
-    else if (temporary)
-        sync_folder_of(writer->path);
+    else if (temporary && dpt_file_rename(temporary, writer->path) != 0)
+        status = explain_rename(writer);
     release(writer);
     return status;
 }

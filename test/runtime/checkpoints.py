@@ -185,4 +185,16 @@ def test_only_a_test_pass():
     assert names("saved") == kept(20)
 
 
+def test_the_place_to_save_has_gone():
+    make_plan()
+    os.mkdir("out")
+    job = Process(*command("plan", "--iters", 10**9, "--log", "-", "--save", "out/w.safetensors"))
+    job.line()
+    os.rmdir("out")
+    job.signal(signal.SIGTERM)
+    said = job.expect(1, "out/w.safetensors: error: cannot write")
+    [rescued] = Path().glob("rescued-*-w.safetensors")
+    assert rescued.name in said and floats(rescued).any()
+
+
 run_cases(globals())

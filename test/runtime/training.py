@@ -223,4 +223,13 @@ def test_log_of_no_updates():
     assert logged("--synthetic", "--iters=0") == []
 
 
+def test_no_output_replaces_an_input():
+    _, _, feeds = samples(6)
+    compile_net(CLASSIFIER, "--input=x=6x3")
+    os.symlink("plan", "link.pb")
+    for flags in [*feeds, "--save=link.pb"], [*feeds, "--log=./label.npy"], ["--train-data=.", "--trace=x.npy"]:
+        assert "would overwrite" in run("dpt-run", "plan", "--iters=1", *flags, status=2)
+    assert len(logged("--iters=1", *feeds)) == 1
+
+
 run_cases(globals())

@@ -1,12 +1,12 @@
 #include "tools/compile/flags.h"
 
 #include "formats/plan/plan.h"
+#include "support/path.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 static bool take_number(const char **text, int64_t *out_number)
 {
@@ -64,16 +64,9 @@ static dpt_status parse_lists(dpt_arena *arena, dpt_strings inputs, dpt_strings 
     return DPT_OK;
 }
 
-static bool same_file(const char *a, const char *b)
-{
-    struct stat one, other;
-    return a && b && stat(a, &one) == 0 && stat(b, &other) == 0 && S_ISREG(one.st_mode) && one.st_dev == other.st_dev &&
-           one.st_ino == other.st_ino;
-}
-
 dpt_status dpt_compile_flags_protect(const dpt_compile_command *command, const char *source)
 {
-    if (same_file(source, command->output) || same_file(source, command->options.save_net))
+    if (dpt_file_is_same(source, command->output) || dpt_file_is_same(source, command->options.save_net))
         return dpt_usage_error("that would overwrite '%s', which this compile reads; choose another name", source);
     return DPT_OK;
 }

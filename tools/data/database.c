@@ -1,5 +1,7 @@
 #include "tools/data/data.h"
 
+#include "support/path.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <lmdb.h>
@@ -118,12 +120,12 @@ dpt_status dpt_database_publish(dpt_database *database)
 {
     const char *from = database->partial, *to = database->path;
     if (!database->into_folder)
-        return rename(from, to) == 0 ? DPT_OK : dpt_system_error(to, "create");
-    if (rename(inside(database, from, "data.mdb"), inside(database, to, "data.mdb")) != 0)
+        return dpt_file_rename(from, to) == 0 ? DPT_OK : dpt_system_error(to, "create");
+    if (dpt_file_rename(inside(database, from, "data.mdb"), inside(database, to, "data.mdb")) != 0)
         return dpt_system_error(to, "replace");
     /* The old class names do not belong to the new records. */
     const char *old_names = inside(database, to, "classes.txt"), *names = inside(database, from, "classes.txt");
-    if ((dpt_file_exists(names) ? rename(names, old_names) : unlink(old_names)) != 0 && errno != ENOENT)
+    if ((dpt_file_exists(names) ? dpt_file_rename(names, old_names) : unlink(old_names)) != 0 && errno != ENOENT)
         return dpt_system_error(old_names, "replace");
     return DPT_OK;
 }

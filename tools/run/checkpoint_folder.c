@@ -1,5 +1,6 @@
 #include "tools/run/checkpoint_folder.h"
 
+#include "support/path.h"
 #include "support/text.h"
 
 #include <ctype.h>
@@ -71,8 +72,8 @@ static dpt_status make_way(dpt_arena *arena, const dpt_checkpoint_folder *folder
     dpt_checkpoint_files whole, partial = {0};
     DPT_TRY(dpt_checkpoint_list(arena, folder, &whole));
     DPT_FOR (file, whole)
-        if (file.iteration > iteration && rename(file.path, dpt_arena_format(arena, "%s.old", file.path)) != 0 &&
-            errno != ENOENT)
+        if (file.iteration > iteration &&
+            dpt_file_rename(file.path, dpt_arena_format(arena, "%s.old", file.path)) != 0 && errno != ENOENT)
             return dpt_system_error(file.path, "rename");
     DPT_TRY(find(arena, folder, ".*.partial", &partial));
     DPT_FOR (file, partial)

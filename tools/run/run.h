@@ -33,6 +33,8 @@ DPT_MUST_USE dpt_status dpt_run_train(dpt_run *run);
 DPT_MUST_USE dpt_status dpt_run_infer(dpt_run *run);
 /* Collective. Checks that the weights are finite, and writes them if --save asks. */
 DPT_MUST_USE dpt_status dpt_run_save(dpt_run *run);
+/* Fails if an output would replace the plan or the data. */
+DPT_MUST_USE dpt_status dpt_run_protect_inputs(const dpt_run_options *options, const dpt_plan *plan);
 /* Before anything starts: are the --fetch flags right for this plan? */
 DPT_MUST_USE dpt_status dpt_run_check_fetches(const dpt_run_options *options, const dpt_plan *plan);
 

@@ -9,6 +9,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 typedef struct {
     dpt_run *run;
@@ -92,11 +93,30 @@ static dpt_status check_tests(const trainer *t)
     return DPT_OK;
 }
 
+/* The place of --save was fit at the start, and has gone since. */
+static void save_elsewhere(dpt_run *run)
+{
+    const char *path = run->options->save, *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *folders[] = {dpt_arena_format(&run->arena, "%.*s", (int)(name - path), path), ""};
+    for (size_t i = 0; i < DPT_COUNT(folders); i++) {
+        const char *other = dpt_arena_format(&run->arena, "%srescued-%ld-%s", folders[i], (long)getpid(), name);
+        dpt_status status = dpt_snapshot_save_weights(run->session, other);
+        if (!status) {
+            dpt_say("the weights are in '%s' instead", other);
+            return;
+        }
+        dpt_status_free(status);
+    }
+}
+
 static dpt_status write_weights(dpt_run *run)
 {
     if (!run->options->save)
         return dpt_session_check_states(run->session);
-    return dpt_snapshot_save_weights(run->session, run->options->save);
+    dpt_status status = dpt_writer_check(run->options->save);
+    if (status)
+        save_elsewhere(run);
+    return status ? status : dpt_snapshot_save_weights(run->session, run->options->save);
 }
 
 /* The barrier lets a shard that has just failed be heard before anything is written. */
