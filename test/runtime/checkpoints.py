@@ -197,4 +197,24 @@ def test_the_place_to_save_has_gone():
     assert rescued.name in said and floats(rescued).any()
 
 
+def test_one_run_has_the_folder():
+    make_plan()
+    first = Process(*command("plan", *RESUME, "--iters", 10**9, "--log", "-"))
+    first.line()
+    says(train("plan", *RESUME, status=1), "saved: error: another run is using this folder")
+    first.signal(signal.SIGKILL)
+    train("plan", *RESUME)
+
+
+def test_another_shard_has_the_checkpoint():
+    make_plan("plan", 1, 2)
+    train("plan", *DIR, "--iters", 15)
+    flags = ["--file-store-path", "meet", "--interface", "lo", "--resume"]
+    shards = [
+        Process(*command("plan", *flags, "--shard-id", rank, "--checkpoint-dir", folder))
+        for rank, folder in enumerate(("elsewhere", "saved"))
+    ]
+    expect_all(shards, 1, "shard 1 has a checkpoint of update 15")
+
+
 run_cases(globals())

@@ -6,13 +6,15 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
-enum { KEPT = 3 };
+enum { KEPT = 3, LOCK_TRIES = 100, LOCK_PAUSE_MICROSECONDS = 20000 };
 static const char INFIX[] = "_iter_";
 
 const char *dpt_checkpoint_path(dpt_arena *arena, const dpt_checkpoint_folder *folder, int64_t iteration,
@@ -65,6 +67,27 @@ dpt_status dpt_checkpoint_list(dpt_arena *arena, const dpt_checkpoint_folder *fo
     if (out_files->count)
         qsort(out_files->items, out_files->count, sizeof *out_files->items, newest_first);
     return DPT_OK;
+}
+
+static void unlock(void *fd)
+{
+    close(*(int *)fd);
+}
+
+/* A run that was killed takes a moment to let go. Some file systems have no locks, so that is no error. */
+dpt_status dpt_checkpoint_lock(dpt_arena *arena, const dpt_checkpoint_folder *folder)
+{
+    int fd = open(folder->path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return DPT_OK;
+    dpt_arena_defer(arena, unlock, dpt_arena_copy(arena, &fd, sizeof fd));
+    for (int tries = 0; tries < LOCK_TRIES; tries++) {
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return DPT_OK;
+        usleep(LOCK_PAUSE_MICROSECONDS);
+    }
+    return DPT_AT(dpt_error("another run is using this folder; stop it, or give another --checkpoint-dir"), "%s",
+                  folder->path);
 }
 
 static dpt_status make_way(dpt_arena *arena, const dpt_checkpoint_folder *folder, int64_t iteration)

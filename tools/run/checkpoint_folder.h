@@ -23,6 +23,8 @@ const char *dpt_checkpoint_path(dpt_arena *arena, const dpt_checkpoint_folder *f
 /* Newest first. A folder that does not exist holds none. */
 DPT_MUST_USE dpt_status dpt_checkpoint_list(dpt_arena *arena, const dpt_checkpoint_folder *folder,
                                             dpt_checkpoint_files *out_files);
+/* Keeps other runs out, until ARENA is freed or the process ends. */
+DPT_MUST_USE dpt_status dpt_checkpoint_lock(dpt_arena *arena, const dpt_checkpoint_folder *folder);
 /* Makes way for a run that started from ITERATION (-1: afresh). Later checkpoints are damaged or another run's, and
  * would pass for its newest: they get the suffix ".old". What a killed run half wrote is deleted. */
 DPT_MUST_USE dpt_status dpt_checkpoint_make_way(const dpt_checkpoint_folder *folder, int64_t iteration);

@@ -96,12 +96,39 @@ static dpt_status resume(dpt_checkpoints *c)
     return DPT_OK;
 }
 
+/* Collective. Machines with folders of their own may come back in another order. */
+static dpt_status compare_folders(dpt_run *run)
+{
+    dpt_world *world = dpt_session_world(run->session);
+    dpt_checkpoint_folder folder = choose_folder(&run->arena, run->options, run->plan->message);
+    dpt_checkpoint_files files = {0};
+    if (folder.path)
+        dpt_status_free(dpt_checkpoint_list(&run->arena, &folder, &files));
+    int64_t *newest = DPT_NEW(&run->arena, int64_t, (size_t)dpt_world_size(world)), best = 0;
+    newest[dpt_world_rank(world)] = run->leads && !run->options->resume ? INT64_MAX
+                                    : files.count                       ? files.items[0].iteration
+                                                                        : 0;
+    DPT_TRY(dpt_world_allgather(world, newest, sizeof *newest));
+    for (int64_t rank = 1; rank < dpt_world_size(world); rank++)
+        best = newest[rank] > newest[best] ? rank : best;
+    if (!best)
+        return DPT_OK;
+    return dpt_error("shard %" PRId64 " has a checkpoint of update %" PRId64
+                     ", and shard 0, which resumes, has none as new; "
+                     "copy it to shard 0's folder, or move it away",
+                     best, newest[best]);
+}
+
 dpt_status dpt_checkpoints_start(dpt_run *run, dpt_checkpoints *out_checkpoints)
 {
     dpt_checkpoints *c = out_checkpoints;
     *c = (dpt_checkpoints){run, .resumed = -1, .saved_at = dpt_now()};
     if (run->leads)
         c->folder = choose_folder(&run->arena, run->options, run->plan->message);
+    if (c->folder.is_own && !run->options->test_only)
+        DPT_TRY(dpt_checkpoint_lock(&run->arena, &c->folder));
+    if (!run->options->test_only) /* a test may run beside the job that writes them */
+        DPT_TRY(compare_folders(run));
     if (run->leads && run->options->resume)
         DPT_TRY(resume(c));
     DPT_TRY(dpt_world_broadcast(dpt_session_world(run->session), &c->resumed, sizeof c->resumed));

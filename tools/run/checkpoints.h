@@ -1,4 +1,4 @@
-/* When a run writes checkpoints, and how it resumes from one. Only shard 0 touches the files or heeds the flags. */
+/* When a run writes checkpoints, and how it resumes from one. Only shard 0 reads and writes the files. */
 #ifndef DPT_TOOLS_RUN_CHECKPOINTS_H
 #define DPT_TOOLS_RUN_CHECKPOINTS_H
 
