@@ -53,19 +53,45 @@ dpt_status dpt_routine_prefetch(const dpt_routine *routine, const void *const *i
     return DPT_OK;
 }
 
+static dpt_status check_labels(const dpt_routine *routine, const dpt_run_info *info)
+{
+    const Dpt__Program *program = routine->program;
+    if (!info->faulty_op)
+        return DPT_OK;
+    const Dpt__Op *op = program->ops[info->faulty_op - 1];
+    bool is_index = dpt_slot_find(dpt_plan_signature(op)->inputs, "index");
+    return DPT_AT(dpt_error("expected %s from 0 to %" PRId32 ", found %" PRId64 " in %s batch %" PRId64
+                            "; check the data, %s",
+                            is_index ? "an index" : "a label", info->faulty_classes - 1, info->faulty_label,
+                            program == routine->plan->message->step ? "training" : program->name, info->batch + 1,
+                            is_index ? "and that it was made for this model" : "or give the net more classes"),
+                  "%s", op->origin);
+}
+
 typedef struct {
     const dpt_routine *routine;
     bool updates;
     const dpt_observer *observer;
 } task_list;
 
+/* Where the host can see a bad label at once, the device stops before it gives a gradient, so no replica updates. */
 static dpt_status run_tasks(void *context)
 {
     const task_list *list = context;
-    for (size_t i = 0; i < list->routine->tasks.count; i++) {
-        const dpt_task *task = &list->routine->tasks.items[i];
-        if (list->updates || !task->op || task->op->role != DPT__ROLE__UPDATE)
-            DPT_TRY(dpt_task_run(task, list->routine->device, list->observer));
+    const dpt_routine *routine = list->routine;
+    bool is_host = routine->device->shard->backend->device.shares_memory, watches = routine->has_updated;
+    for (size_t i = 0; i < routine->tasks.count; i++) {
+        const dpt_task *task = &routine->tasks.items[i];
+        bool updates = task->op && task->op->role == DPT__ROLE__UPDATE;
+        if (updates && !list->updates)
+            continue;
+        if (watches && updates && !task->is_wait && dpt_plan_op_is(task->op, DPT_OP_UPDATE)) {
+            atomic_store(routine->has_updated, true);
+            watches = false;
+        }
+        DPT_TRY(dpt_task_run(task, routine->device, list->observer));
+        if (is_host)
+            DPT_TRY(check_labels(routine, routine->device->run));
     }
     return DPT_OK;
 }
@@ -108,14 +134,5 @@ dpt_status dpt_routine_finish(const dpt_routine *routine, float *out_scalars)
         if (dpt_output_is_scalar(program, i))
             status = backend->device.download(device, &out_scalars[i], dpt_data(routine->outputs[i]), sizeof(float));
     DPT_TRY(dpt_status_first(status, backend->device.sync(device)));
-    if (!info.faulty_op)
-        return DPT_OK;
-    const Dpt__Op *op = program->ops[info.faulty_op - 1];
-    bool is_index = dpt_slot_find(dpt_plan_signature(op)->inputs, "index");
-    return DPT_AT(dpt_error("expected %s from 0 to %" PRId32 ", found %" PRId64 " in %s batch %" PRId64
-                            "; check the data, %s",
-                            is_index ? "an index" : "a label", info.faulty_classes - 1, info.faulty_label,
-                            program == routine->plan->message->step ? "training" : program->name, info.batch + 1,
-                            is_index ? "and that it was made for this model" : "or give the net more classes"),
-                  "%s", op->origin);
+    return check_labels(routine, &info);
 }

@@ -20,7 +20,8 @@ typedef struct dpt_routine {
     dpt_tensor **values;  /* by value index; one holds its value only until the last op that reads it */
     DPT_VEC(dpt_buffer *) buffers;
     size_t scratch_bytes;
-    char *staging; /* device memory for prefetched inputs, or NULL */
+    char *staging;            /* device memory for prefetched inputs, or NULL */
+    atomic_bool *has_updated; /* if given, it is set before any weight changes */
     dpt_arena arena;
 } dpt_routine;
 

@@ -180,6 +180,7 @@ static dpt_status load(dpt_session *s)
     DPT_TRY(dpt_team_run(shard->team, create_routines, s));
     for (int d = 0; d < shard->devices; d++)
         DPT_TRY(place_routines(s, d));
+    dpt_session_prepare_rewind(s);
     return DPT_OK;
 }
 

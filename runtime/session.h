@@ -1,5 +1,5 @@
 /* One shard's run of a plan: its data, its peers, its devices and their state. Use it from one thread at a time. Calls
- * marked "collective" must be made by every shard, in the same order. After an error, only destroy it. */
+ * marked "collective" must be made by every shard, in the same order. After an error, only rewind or destroy it. */
 #ifndef DPT_RUNTIME_SESSION_H
 #define DPT_RUNTIME_SESSION_H
 
@@ -56,6 +56,8 @@ void dpt_session_observe(dpt_session *session, const dpt_observer *observer);
 void dpt_session_seek(dpt_session *session, int64_t iteration, int64_t end);
 /* Collective. One update, or for inference one batch. WANTS_STOP reaches every shard's result. */
 DPT_MUST_USE dpt_status dpt_session_step(dpt_session *session, bool wants_stop, dpt_result *out_result);
+/* After an error: puts back the state of the last whole update, which may then be read. Fails if it cannot. */
+DPT_MUST_USE dpt_status dpt_session_rewind(dpt_session *session);
 /* Collective. The last step's output INDEX: one copy, or if it is split the rows of the whole batch. */
 DPT_MUST_USE dpt_status dpt_session_fetch(dpt_session *session, size_t index, void *out_data);
 /* This shard's rows of the last batch. An input lasts until a seek, and an output until a test pass. */

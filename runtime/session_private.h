@@ -32,6 +32,9 @@ struct dpt_session {
     } * prefetches;        /* by device */
     int64_t iteration, end;
     const dpt_observer *observer;
+    void **before_step;      /* by state: a copy, if ops other than Update write it; NULL if a step cannot be undone */
+    atomic_bool has_updated; /* in this step */
+    bool is_in_step;
 
     float *scalars; /* by device, then by output: room for any program's */
     double *values;
@@ -40,6 +43,11 @@ struct dpt_session {
 };
 
 enum { DPT_INIT_PROGRAM, DPT_STEP_PROGRAM, DPT_TEST_PROGRAMS };
+
+/* Once the step is loaded, so that dpt_session_rewind can undo one. */
+void dpt_session_prepare_rewind(dpt_session *session);
+/* As a step starts. */
+DPT_MUST_USE dpt_status dpt_session_mark(dpt_session *session);
 
 /* PROGRAM's result, from the session's `values`. */
 dpt_result dpt_session_result(const dpt_session *session, const Dpt__Program *program);

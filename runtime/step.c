@@ -119,12 +119,14 @@ dpt_status dpt_session_step(dpt_session *session, bool wants_stop, dpt_result *o
     int64_t batches = batches_per_update(session);
     if (!program || session->iteration >= session->end)
         return dpt_error("no more steps were asked for");
+    DPT_TRY(dpt_session_mark(session));
     for (int64_t b = 0; b < batches; b++) {
         batch_job job = {session,
                          {dpt_session_seed(session), session->iteration * batches + b, b == 0, wants_stop},
                          b + 1 == batches};
         DPT_TRY(dpt_team_run(session->shard.team, run_batch, &job));
     }
+    session->is_in_step = false;
     session->iteration++;
     session->storage.is_scattered = session->storage.has_slices;
     for (size_t i = 0; i < program->n_outputs; i++)

@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
-from datasets import run, run_cases, says
+from datasets import datum, lmdb, pixels, run, run_cases, says
 from processes import Process, expect_all
 from resumable import NO_SNAPSHOTS, command, floats, log_lines, make_data, make_plan, names, same_bytes, train
 
@@ -215,6 +215,25 @@ def test_another_shard_has_the_checkpoint():
         for rank, folder in enumerate(("elsewhere", "saved"))
     ]
     expect_all(shards, 1, "shard 1 has a checkpoint of update 15")
+
+
+def test_bad_data_costs_no_update():
+    good = [datum(pixels(3, 8, 8), i % 3) for i in range(48)]
+    lmdb("good", good)
+    lmdb("label", [*good[:-1], datum(pixels(3, 8, 8), 99)])
+    lmdb("record", [*good[:-1], good[-1][:20]])
+    for data, devices, shards, more, kept_updates in (
+        ("label", 1, 1, "iter_size: 2", 2),
+        ("label", 2, 2, "", 5),
+        ("record", 2, 1, "", 5),
+    ):
+        shutil.rmtree("saved", ignore_errors=True)
+        make_plan("plan", devices, shards, solver=f"{NO_SNAPSHOTS} {more}")
+        start = ["dpt-run", "plan", "--threads", 1, "--iters", 9, "--train-data"]
+        says(run(*start, data, *DIR, status=1), f"--resume goes on after update {kept_updates}")
+        run(*start, "good", *RESUME, "--save", "parts.pb")
+        run(*start, "good", "--save", "whole.pb")
+        same_bytes("whole.pb", "parts.pb")
 
 
 run_cases(globals())

@@ -214,3 +214,21 @@ dpt_status dpt_checkpoints_offer(dpt_checkpoints *checkpoints, dpt_moment moment
     }
     return status;
 }
+
+dpt_status dpt_checkpoints_rescue(dpt_checkpoints *checkpoints, dpt_status failure, dpt_log *log)
+{
+    dpt_checkpoints *c = checkpoints;
+    int64_t iteration = dpt_session_iteration(c->run->session);
+    if (!failure || !c->folder.path || !iteration || iteration == c->saved || dpt_session_is_scattered(c->run->session))
+        return failure;
+    dpt_log_sync(log);
+    dpt_status status = dpt_session_rewind(c->run->session);
+    status = status ? status : write_files(c, &c->run->arena, false);
+    if (!status) {
+        char *message = dpt_format("%s; --resume goes on after update %" PRId64, failure->message, iteration);
+        free(failure->message);
+        failure->message = message;
+    }
+    dpt_status_free(status);
+    return failure;
+}

@@ -24,5 +24,8 @@ typedef enum { DPT_GOING_ON, DPT_STOPPED, DPT_FINISHED } dpt_moment;
 
 /* Collective. Writes a checkpoint of the session's iteration if one is due, once LOG is on the disk. */
 DPT_MUST_USE dpt_status dpt_checkpoints_offer(dpt_checkpoints *checkpoints, dpt_moment moment, dpt_log *log);
+/* If FAILURE is one, tries to write a checkpoint of the last whole update, with no help from other shards. Gives
+ * FAILURE. */
+DPT_MUST_USE dpt_status dpt_checkpoints_rescue(dpt_checkpoints *checkpoints, dpt_status failure, dpt_log *log);
 
 #endif

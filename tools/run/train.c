@@ -154,6 +154,11 @@ static dpt_status finish(trainer *t, dpt_moment moment)
     return DPT_OK;
 }
 
+static dpt_status rescue(trainer *t, dpt_status status)
+{
+    return dpt_checkpoints_rescue(&t->checkpoints, status, &t->log);
+}
+
 static dpt_status train(trainer *t)
 {
     dpt_session *session = t->run->session;
@@ -164,13 +169,13 @@ static dpt_status train(trainer *t)
         double start = dpt_now();
         DPT_TRY(checkpoint(t, moment));
         if (moment != DPT_STOPPED && t->plan->n_tests && test_is_due(t, done))
-            DPT_TRY(run_tests(t));
+            DPT_TRY(rescue(t, run_tests(t)));
         last += dpt_now() - start;
         if (moment != DPT_GOING_ON)
             return finish(t, moment);
-        DPT_TRY(dpt_check_step(t->run, dpt_signal_caught(), &result));
+        DPT_TRY(rescue(t, dpt_check_step(t->run, dpt_signal_caught(), &result)));
         double now = dpt_now();
-        DPT_TRY(dpt_log_write(&t->log, "train", NULL, done + 1, now - last, &result));
+        DPT_TRY(rescue(t, dpt_log_write(&t->log, "train", NULL, done + 1, now - last, &result)));
         dpt_progress_update(&t->progress, done + 1, now - last, &result);
         last = now;
         if (result.has_loss && !isfinite(result.loss))
