@@ -1,6 +1,7 @@
 /* Loading. The data is opened first, so that a mistake in it shows before the shards wait for each other. */
 #include "runtime/kernels/kernels.h"
 #include "runtime/session_private.h"
+#include "support/cgroup.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -159,6 +160,17 @@ static dpt_status place_routines(dpt_session *s, int index)
     return DPT_OK;
 }
 
+/* Swap may yet save the run. If not, the kernel kills it without a word. */
+static void warn_of_memory(const dpt_session *s)
+{
+    double needed = (double)dpt_storage_bytes(&s->storage), allowed = dpt_cgroup_limits("").memory_bytes;
+    if (s->shard.backend->device.shares_memory && needed > allowed)
+        dpt_say(
+            "warning: a shard needs %s of memory, and its container or job allows %s; if it is killed, compile with a "
+            "smaller --batch-size, and --accumulate",
+            dpt_bytes_text(needed).text, dpt_bytes_text(allowed).text);
+}
+
 static dpt_status load(dpt_session *s)
 {
     dpt_shard *shard = &s->shard;
@@ -181,6 +193,7 @@ static dpt_status load(dpt_session *s)
     for (int d = 0; d < shard->devices; d++)
         DPT_TRY(place_routines(s, d));
     dpt_session_prepare_rewind(s);
+    warn_of_memory(s);
     return DPT_OK;
 }
 

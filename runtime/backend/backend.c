@@ -3,10 +3,12 @@
 #include "runtime/backend/backend.h"
 
 #include "runtime/cpu/cpu.h"
+#include "support/cgroup.h"
 #include "support/version.h"
 
 #include <dlfcn.h>
 #include <link.h>
+#include <math.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +19,8 @@
 int dpt_core_count(void)
 {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    return (int)fmin(count, ceil(dpt_cgroup_limits("").cores));
 }
 
 /* NULL if there is one. */
