@@ -32,8 +32,8 @@ KNOWN = (
     "ratio training_mode cond TopK.K OneHot.depth Range.start Range.limit Range.delta ConstantOfShape.input "
     "Compress.condition NonZero.X"
 )
-# dpt computes all of these as float32, so a narrow type's own rounding is the error.
-TOLERANCES = {"float64": 1e-4, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
+# Relative. 1e-3 is the suite's own, as some results are written with four digits; dpt does not round to a narrow type.
+TOLERANCES = {"float64": 1e-3, "float32": 1e-3, "float16": 4e-3, "bfloat16": 2e-2}
 SECONDS = 60
 ROW = "each_row"  # an input that every output reads, so that even a constant one has a row for each sample
 
@@ -149,7 +149,7 @@ def compare(name: str, found: Array, row: Array, rows: int) -> None:
         raise Failed(f"{name} should be of the type {row.dtype}")
     tolerance = TOLERANCES.get(row.dtype.name, 0)
     with np.errstate(all="ignore"):
-        is_close = np.isclose(found, row.astype(np.float64), tolerance, tolerance / 10, equal_nan=True)
+        is_close = np.isclose(found, row.astype(np.float64), tolerance, tolerance**2 * 10, equal_nan=True)
     if not is_close.all():
         at = tuple(np.argwhere(~is_close)[0])
         raise Failed(f"{name}[{at[1]}] is {found[at]}, not {row[at[1]]}; {(~is_close).sum()} of {found.size} differ")
@@ -183,7 +183,7 @@ def run(test: Path, folder: Path, args: argparse.Namespace) -> Outcome:
 
 def general_cause(error: str) -> str:
     """ERROR without its place and its advice."""
-    cause = error.partition(";")[0].rpartition(": ")[2]
+    cause = re.sub(r" \(node '.*?'\)", "", error).partition(";")[0].rpartition(": ")[2]
     return re.sub(r"\b\d+(x\d+)*\b", "N", cause)
 
 
