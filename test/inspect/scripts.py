@@ -8,7 +8,9 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 from datasets import run, run_cases
+from onnx_models import graph, node, save
 
 NET, HOSTILE = f"{sys.argv[2]}/net.prototxt", f"{sys.argv[2]}/hostile.prototxt"
 
@@ -87,10 +89,36 @@ def test_dense_net_is_drawn_with_few_edges():
     assert len(boxes) == 60 and 60 < len(edges) < 180
 
 
-def test_too_many_boxes_for_a_page():
+def test_large_page_draws_runs_of_ops():
     write_chain(5100, 2)
-    assert "at most 5000 ops" in run("dpt-inspect", "net", "--forward-only", "--html=page", status=1)
-    assert not pathlib.Path("page").exists()
+    run("dpt-inspect", "net", "--forward-only", "--html=page")
+    page = pathlib.Path("page").read_text()
+    assert 300 < page.count("Sum and 11 more") < 1000 and '"sum5099"' in page
+
+
+def test_what_many_read_has_one_edge():
+    nodes = [node("Relu", "x", "t0"), node("Tanh", "x", "mask")]
+    nodes += [node("Mul", f"t{i} mask", f"t{i + 1}") for i in range(12)]
+    save("net", graph(nodes, {"x": ["batch", 4]}, {"t12": None}))
+    boxes, edges = drawn("net", "--forward-only", "--batch-size=2")
+    assert len(edges) == len(boxes)
+
+
+def test_onnx_attention():
+    nodes = [node("Gather", "table ids", "a"), node("Transpose", "a", "b", perm=[0, 2, 1])]
+    nodes += [node("MatMul", "a b", "c"), node("MatMul", "c a", "d"), node("MatMul", "d w", "y")]
+    weights = {"table": np.eye(9, 4, dtype="float32"), "w": np.eye(4, 5, dtype="float32")}
+    save("net", graph(nodes, {"ids": ("int64", ["batch", 3])}, {"y": None}, weights))
+    flops = 2 * 2 * (2 * 3 * 3 * 4 + 3 * 4 * 5)
+    assert described("net", "--batch-size=2", "--forward-only")["device_flops"] == flops
+    assert described("net", "--batch-size=2")["device_flops"] == 3 * flops
+    (weight,) = (state for state in described("net", "--batch-size=2", "--lora=2")["states"] if "adapter" in state)
+    assert weight["initializers"] == ["w"] and weight["adapter"] == {
+        "left": "w.lora_A",
+        "right": "w.lora_B",
+        "scale": 1,
+    }
+    assert "ScatterAdd" in output("dpt-inspect", "net", "--batch-size=2", "--devices=2", "--why=table_grad")
 
 
 def test_hostile_names_stay_text():

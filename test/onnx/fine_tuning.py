@@ -165,7 +165,11 @@ def test_lora_on_one_row_and_no_constant():
     ]
     weight = normal(1, 4)
     save("m.onnx", graph(nodes, ROWS, {"y": None}, {"w": weight}))
-    compile_model("--lora=1", "--loss=mse", pattern="on 1 weight, which --save merges in: w\n")
+    compile_model(
+        "--lora=1",
+        "--loss=mse",
+        pattern="(?s)parameters 2 tensors.*: w.lora_B, w.lora_A\n.*on 1 weight, which --save merges in: w\n",
+    )
     assert np.all(train("--lora=1", "--loss=mse", x=normal(4, 4), label=normal(4, 1))["w"] != weight)
 
 

@@ -79,6 +79,14 @@ def test_five_kinds_of_constant():
     refused("--train 'none' matches no weight", "--train=none")
 
 
+def test_a_mask_that_looks_like_a_weight():
+    weight = normal(4, 8)
+    weight[1, 2] = -300
+    nodes = [node("MatMul", "x w", "a"), node("Add", "a bias", "y")]
+    assert named(describe(nodes, {"w": weight, "bias": normal(8)}), "parameter") == {"bias"}
+    Process("dpt-compile", "m.onnx", "--batch-size=2", "-o", "plan").expect(0, "warning: .* masks .* --train: w\n")
+
+
 def test_uses_inside_functions_and_branches():
     body = [node("Sub", "p q", "t"), node("Add", "t r", "s")]
     branch = graph([node("Mul", "a gain", "scaled")], {}, {"scaled": None})

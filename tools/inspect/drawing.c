@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { LONGEST_LABEL = 40, MANY_INPUTS = 8 };
+enum { LONGEST_LABEL = 40, MANY_INPUTS = 8, MANY_READERS = 8 };
 
 typedef struct {
     size_t first_op, op_count;
@@ -20,7 +20,8 @@ typedef struct {
     FILE *out;
     size_t *box_of;    /* by op */
     size_t *bucket_of; /* by op: one more than the index of the last bucket that it follows, or 0 */
-    size_t last_bucket;
+    size_t *readers;   /* by op: how many forward ops read it */
+    size_t last_bucket, run_length;
     DPT_VEC(box) boxes;
     dpt_map edges;
 } sketch;
@@ -37,9 +38,21 @@ static Dpt__Role role_of(const sketch *s, size_t at)
     return s->bucket_of[at] || op->signature->kind == DPT_OP_STOP_REQUEST ? DPT__ROLE__UPDATE : op->op.role;
 }
 
+/* RUN is the box of the last op of the batch. Ops that follow one another can share it without making a cycle. The next
+ * starts at a product, if one comes soon. */
+static bool joins_run(const sketch *s, const size_t *run, size_t at)
+{
+    const box *b = run && s->run_length > 1 ? &s->boxes.items[*run] : NULL;
+    if (!b || role_of(s, b->first_op) != role_of(s, at) || op_of(s, b->first_op)->is_collective ||
+        op_of(s, at)->is_collective)
+        return false;
+    return b->op_count < (dpt_cost_flops(s->replica, op_of(s, at)) > 0 ? 1 : 2) * s->run_length;
+}
+
 static void gather_boxes(sketch *s)
 {
     dpt_map shared = {0};
+    const size_t *run = NULL;
     s->boxes.items = DPT_NEW(s->arena, box, s->replica->ops.count);
     DPT_FOR (op, s->replica->ops) {
         size_t *bucket = &s->bucket_of[op_at];
@@ -47,12 +60,16 @@ static void gather_boxes(sketch *s)
             int32_t source = dpt_replica_source(s->replica, op_at, i);
             if (source >= 0 && s->bucket_of[source] > *bucket)
                 *bucket = s->bucket_of[source];
+            if (source >= 0 && op.op.role == DPT__ROLE__FORWARD)
+                s->readers[source]++;
         }
         if (op.is_collective && op.op.role == DPT__ROLE__UPDATE)
             s->last_bucket = *bucket = op_at + 1;
         const char *key =
             op.op.role == DPT__ROLE__UPDATE ? dpt_arena_format(s->arena, "%zu %s", *bucket, op.op.type) : NULL;
-        const size_t *earlier = key ? dpt_map_get(&shared, key) : NULL;
+        bool is_of_batch = role_of(s, op_at) != DPT__ROLE__UPDATE;
+        const size_t *earlier = key ? dpt_map_get(&shared, key) : is_of_batch && joins_run(s, run, op_at) ? run : NULL;
+        run = is_of_batch ? &s->box_of[op_at] : run;
         s->box_of[op_at] = earlier ? *earlier : s->boxes.count;
         if (!earlier)
             s->boxes.items[s->boxes.count++] = (box){op_at, .trigger = -1};
@@ -110,12 +127,15 @@ static void print_box(const sketch *s, size_t index)
     double bytes = op->is_collective ? dpt_replica_input_bytes(s->replica, &op->op) : 0;
     if (bytes > 0)
         fprintf(s->out, " %s", dpt_bytes_text(bytes).text);
+    bool is_run = b->op_count > 1 && op->op.role != DPT__ROLE__UPDATE;
+    if (is_run)
+        fprintf(s->out, " and %zu more", b->op_count - 1);
     if (bucket) {
         fputs(" → ", s->out);
         print_text(s, bucket);
     }
     fputs("\\n", s->out);
-    if (b->op_count > 1)
+    if (b->op_count > 1 && !is_run)
         fprintf(s->out, "%zu ops", b->op_count);
     else
         print_text(s, op->op.layer);
@@ -159,7 +179,7 @@ static void print_edge(sketch *s, const char *from, size_t to, bool rises, bool 
 
 static void join(sketch *s, size_t from, size_t to)
 {
-    s->boxes.items[s->box_of[from]].leads_on = true;
+    s->boxes.items[s->box_of[from]].leads_on |= s->box_of[from] != s->box_of[to];
     if (s->box_of[from] != s->box_of[to])
         print_edge(s, dpt_arena_format(s->arena, "n%zu", s->box_of[from]), s->box_of[to],
                    role_of(s, from) != DPT__ROLE__FORWARD,
@@ -175,9 +195,11 @@ static int32_t better_trigger(const sketch *s, int32_t a, int32_t b)
 }
 
 /* The learning rate goes to the updates of every bucket, and is drawn to the last. In a densely connected net each
- * layer goes to all that follow, and is drawn to the first. */
+ * layer goes to all that follow, and is drawn to the first; so is a transformer's mask. */
 static bool is_repeat(const sketch *s, size_t from, size_t to)
 {
+    if (role_of(s, to) == DPT__ROLE__FORWARD && s->readers[from] > MANY_READERS)
+        return s->boxes.items[s->box_of[from]].leads_on;
     if (role_of(s, to) != DPT__ROLE__UPDATE)
         return op_of(s, to)->op.n_inputs > MANY_INPUTS &&
                dpt_slot_has(op_of(s, to)->signature->inputs, MANY_INPUTS, DPT_REPEATS) &&
@@ -218,6 +240,7 @@ static void print_edges_into(sketch *s, size_t at)
 static void print_pairs(const sketch *s)
 {
     bool is_first = true, *is_paired = DPT_NEW(s->arena, bool, s->replica->ops.count);
+    size_t next_layer = 0, last_gradient = SIZE_MAX; /* boxes; those of runs are paired in order, and once */
     for (size_t at = s->replica->ops.count; at-- > 0;) {
         const dpt_replica_op *op = op_of(s, at);
         const Dpt__Value *weight = op->signature->forward ? dpt_replica_operand(s->replica, op, "w") : NULL;
@@ -226,8 +249,11 @@ static void print_pairs(const sketch *s)
         size_t layer = (size_t)s->replica->first_readers[dpt_plan_input(&op->op, "w")];
         if (role_of(s, layer) != DPT__ROLE__FORWARD ||
             dpt_replica_operand(s->replica, op_of(s, layer), "x") != dpt_replica_operand(s->replica, op, "x") ||
-            is_paired[layer])
+            is_paired[layer] ||
+            (s->run_length > 1 && (s->box_of[layer] < next_layer || s->box_of[at] == last_gradient)))
             continue;
+        next_layer = s->box_of[layer] + 1;
+        last_gradient = s->box_of[at];
         fprintf(s->out, "  {rank=same n%zu n%zu}\n", s->box_of[layer], s->box_of[at]);
         if (is_first)
             fprintf(s->out, "  top -> {n%zu n%zu} [style=invis weight=0]\n", s->box_of[layer], s->box_of[at]);
@@ -262,12 +288,17 @@ static void print_graph(sketch *s)
     fputs("}\n", s->out);
 }
 
-dpt_drawing dpt_draw(dpt_arena *arena, const dpt_replica *replica)
+dpt_drawing dpt_draw(dpt_arena *arena, const dpt_replica *replica, size_t run_length)
 {
     char *text = NULL;
     size_t size = 0;
-    sketch s = {arena, replica, open_memstream(&text, &size), DPT_NEW(arena, size_t, replica->ops.count),
+    sketch s = {arena,
+                replica,
+                open_memstream(&text, &size),
+                DPT_NEW(arena, size_t, replica->ops.count),
+                DPT_NEW(arena, size_t, replica->ops.count),
                 DPT_NEW(arena, size_t, replica->ops.count)};
+    s.run_length = run_length;
     gather_boxes(&s);
     print_graph(&s);
     fclose(s.out);

@@ -46,7 +46,7 @@ static dpt_status render(dpt_arena *arena, const char *dot, int input, int outpu
 dpt_status dpt_drawing_render(dpt_arena *arena, const dpt_drawing *drawing, const char **out_svg)
 {
     if (drawing->box_count > MOST_BOXES)
-        return dpt_error("a page may draw at most %d ops, and this step has %zu; use --ops or --dot", MOST_BOXES,
+        return dpt_error("a page may draw at most %d boxes, and this step has %zu; use --ops or --dot", MOST_BOXES,
                          drawing->box_count);
     int input = memfd_create("graph", MFD_CLOEXEC), output = memfd_create("svg", MFD_CLOEXEC);
     dpt_status status = render(arena, drawing->dot, input, output, out_svg);

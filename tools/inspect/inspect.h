@@ -59,7 +59,8 @@ typedef struct dpt_drawing {
     size_t box_count;
     const char *dot;
 } dpt_drawing;
-dpt_drawing dpt_draw(dpt_arena *arena, const dpt_replica *replica);
+/* With a RUN_LENGTH above 1, a box of the forward or backward pass holds from that many ops to twice as many. */
+dpt_drawing dpt_draw(dpt_arena *arena, const dpt_replica *replica, size_t run_length);
 /* Has Graphviz lay it out, and gives the <svg> element. */
 DPT_MUST_USE dpt_status dpt_drawing_render(dpt_arena *arena, const dpt_drawing *drawing, const char **out_svg);
 

@@ -28,7 +28,7 @@ static dpt_status print_view(FILE *stream, dpt_arena *arena, const dpt_subject *
         fputs("\n", stream);
         json_decref(description);
     } else if (v->dot) {
-        fputs(dpt_draw(arena, &subject->step).dot, stream);
+        fputs(dpt_draw(arena, &subject->step, 1).dot, stream);
     } else if (v->ops) {
         dpt_report_summary(stream, subject->plan);
         dpt_report_listing(stream, subject->plan, !v->all_devices);

@@ -65,7 +65,11 @@ static dpt_status add_graph(dpt_arena *arena, const dpt_replica *r, json_t *data
     *out_svg = "";
     if (!r->program)
         return DPT_OK;
-    dpt_drawing drawing = dpt_draw(arena, r);
+    /* Graphviz's time grows with the square of the boxes. */
+    enum { MANY_BOXES = 1500, FEW_BOXES = 750 };
+    dpt_drawing drawing = dpt_draw(arena, r, 1);
+    if (drawing.box_count > MANY_BOXES)
+        drawing = dpt_draw(arena, r, drawing.box_count / FEW_BOXES);
     DPT_TRY(dpt_drawing_render(arena, &drawing, out_svg));
     json_t *ops = json_array(), *values = json_object();
     DPT_FOR (op, r->ops)

@@ -57,7 +57,7 @@ static void print_plan(FILE *stream, dpt_arena *arena, const dpt_replica *step)
     fputs("\nRecognised, and why\n", stream);
     dpt_findings findings = dpt_find_roles(arena, step);
     DPT_FOR (finding, findings) {
-        dpt_report_print(stream, "  %-10s %-32s %s", finding.what, finding.which, finding.why);
+        dpt_report_print(stream, "  %-10s %-31s  %s", finding.what, finding.which, finding.why);
         fputs("\n", stream);
     }
     dpt_reduces reduces = dpt_find_reduces(arena, step);

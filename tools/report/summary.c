@@ -28,9 +28,14 @@ static void print_inputs(FILE *stream, const Dpt__Program *program, int64_t rows
 static void print_states(FILE *stream, const Dpt__Plan *plan, const char *name, Dpt__State__Kind kind)
 {
     int64_t tensors = 0, values = 0;
+    const char *first = NULL, *last = NULL;
+    bool has_initializers = false; /* then dpt chose what trains */
     for (size_t i = 0; i < plan->n_states; i++) {
         dpt_shape shape = dpt_plan_shape(plan->states[i]->shape);
         tensors += plan->states[i]->kind == kind;
+        last = plan->states[i]->kind == kind ? plan->states[i]->name : last;
+        first = first ? first : last;
+        has_initializers |= plan->states[i]->n_initializers > 0;
         values += plan->states[i]->kind == kind && dpt_shape_known(&shape) ? dpt_shape_count(&shape) : 0;
     }
     if (!tensors)
@@ -39,6 +44,12 @@ static void print_states(FILE *stream, const Dpt__Plan *plan, const char *name, 
     fprintf(stream, "%s tensor%s", dpt_number_text(tensors).text, dpt_plural(tensors));
     if (values)
         fprintf(stream, ", %s values (%s)", dpt_number_text(values).text, dpt_bytes_text(4 * (double)values).text);
+    if (has_initializers && kind == DPT__STATE__KIND__PARAMETER)
+        dpt_report_print(stream, ": %s%s%s", first,
+                         tensors > 2   ? " ... "
+                         : tensors > 1 ? ", "
+                                       : "",
+                         tensors > 1 ? last : "");
 }
 
 static void add_once(dpt_arena *arena, dpt_strings *list, const char *text)

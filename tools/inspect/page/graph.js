@@ -124,8 +124,9 @@ function describeValue(index, isOutput) {
 
 function describeNode(node, op) {
   if (node.input !== null) return [html("h2", {}, "Input"), describeValue(node.input, true)];
+  const { type } = node.ops[0];
   if (!op)
-    return [html("h2", {}, counted(node.ops.length, `${node.ops[0].type} op`)),
+    return [html("h2", {}, counted(node.ops.length, node.ops.every((other) => other.type === type) ? `${type} op` : "op")),
             ...node.ops.map((member) => html("p", {}, linkToOp(member)))];
   return [
     html("h2", {}, `${op.type} ${op.layer}`),
