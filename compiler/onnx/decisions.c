@@ -22,7 +22,7 @@ static void tell_verdicts(dpt_model *model, const dpt_onnx_survey *survey)
     dpt_strings names[DPT_VERDICT_COUNT] = {0}, doubtful = {0};
     DPT_FOR (initializer, survey->initializers) {
         DPT_PUSH(arena, names[initializer->verdict], initializer->tensor->name);
-        if (initializer->verdict == DPT_VERDICT_MASK && initializer->masked < initializer->count / 20)
+        if (initializer->verdict == DPT_VERDICT_MASK && 20 * initializer->masked < initializer->count)
             DPT_PUSH(arena, doubtful, initializer->tensor->name);
     }
     for (size_t verdict = 0; verdict < DPT_VERDICT_COUNT; verdict++)
