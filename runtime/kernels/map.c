@@ -9,33 +9,51 @@ typedef struct {
     int types[DPT_WALKERS], y_type;
 } map_settings;
 
-/* An operand that is absent is given as `a` again. */
-DPT_MAP(map_floats, float *y, const float *as, const float *bs, const float *cs, const float *dys)
+DPT_PORTABLE void map_run(dpt_function function, float *y, const float *as, const float *bs, const float *cs,
+                          const float *dys, int count)
 {
-    const map_settings *s = DPT_SETTINGS(map_settings);
-    const int64_t a_step = s->walk.strides[0][0], b_step = s->walk.strides[1][0], c_step = s->walk.strides[2][0];
-    as += dpt_walk_start(&s->walk, 0, row);
-    bs += dpt_walk_start(&s->walk, 1, row);
-    cs += dpt_walk_start(&s->walk, 2, row);
-    y += row * a->columns;
-    dys = dys ? dys + row * a->columns : y;
-    switch (s->function) {
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wshadow" /* the formulas' `a` is not the arguments */
+    switch (function) {
 #define FUNCTION(name, ...)                                                                                            \
     case DPT_FUNCTION_##name:                                                                                          \
-        for (int64_t i = begin; i < end; i++) {                                                                        \
-            __attribute__((unused)) const float a = as[i * a_step], b = bs[i * b_step], c = cs[i * c_step],            \
-                                                dy = dys[i];                                                           \
+        DPT_SIMD()                                                                                                     \
+        for (int i = 0; i < count; i++) {                                                                              \
+            __attribute__((unused)) const float a = as[i], b = bs[i], c = cs[i], dy = dys[i];                          \
             y[i] = (float)(__VA_ARGS__);                                                                               \
         }                                                                                                              \
         break;
 #include "formats/plan/functions.def"
 #undef FUNCTION
-#pragma GCC diagnostic pop
     default:
         break;
     }
+}
+
+#ifdef __CUDACC__
+enum { MAP_RUN = 1 };
+#else
+enum { MAP_RUN = 256 };
+#endif
+
+/* An operand that is absent is given as `a` again. One that stays the same along the row is laid out as a short run, so
+ * that each function needs just one loop. */
+DPT_MAP(map_floats, float *y, const float *as, const float *bs, const float *cs, const float *dys)
+{
+    const map_settings *s = DPT_SETTINGS(map_settings);
+    const float *x[DPT_WALKERS] = {as, bs, cs};
+    float repeated[DPT_WALKERS][MAP_RUN];
+    int64_t step[DPT_WALKERS];
+    for (int k = 0; k < DPT_WALKERS; k++) {
+        x[k] += dpt_walk_start(&s->walk, k, row);
+        step[k] = s->walk.strides[k][0];
+        for (int i = 0; !step[k] && i < MAP_RUN && i < end - begin; i++)
+            repeated[k][i] = *x[k];
+        x[k] = step[k] ? x[k] : repeated[k];
+    }
+    y += row * a->columns;
+    dys = dys ? dys + row * a->columns : y;
+    for (int64_t i = begin; i < end; i += MAP_RUN)
+        map_run(s->function, y + i, x[0] + i * step[0], x[1] + i * step[1], x[2] + i * step[2], dys + i,
+                end - i < MAP_RUN ? (int)(end - i) : (int)MAP_RUN);
 }
 
 DPT_MAP(map_any, void *y, const void *as, const void *bs, const void *cs, const float *dys)
