@@ -31,6 +31,10 @@
 // RUN: sed 's/type: "ReLU"/type: "BatchNorm"/' %root/test/library/Inputs/net.prototxt >%t.net
 // RUN: dpt-compile %t.net --devices 4 --sync-bn --optimizer adam --accumulate 2 -o %t.plan
 // RUN: dpt-run %t.plan --synthetic --check | grep "check passed"
+// With one channel, a single shake often finds no rounding at all.
+// RUN: sed 's/num_output: 4 kernel_size: 3/num_output: 1 kernel_size: 6/; s/size: 2 stride: 2/size: 1/' %t.net >%t.one
+// RUN: dpt-compile %t.one --devices 2 --sync-bn -o %t.plan
+// RUN: dpt-run %t.plan --synthetic --check --iters 200 | grep "check passed"
 // RUN: dpt-compile %t.net --devices 4 -o %t.plan
 // RUN: %refused dpt-run %t.plan --synthetic --check | FileCheck %s --check-prefix=NORM
 // NORM: per-device BatchNorm rules out --check: {{.*}} --sync-bn

@@ -14,7 +14,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { STEPS_ALONE = 10, ENOUGH_STEPS = 3 };
+enum { STEPS_ALONE = 10, ENOUGH_STEPS = 3, MOST_SHAKES = 24 };
 static const double SLIGHT = 1e-3, GROSS = 0.25; /* as shares of a step's change */
 static const double SHAKE = 8 * FLT_EPSILON, NOISE_FACTOR = 8;
 
@@ -132,20 +132,21 @@ static dpt_status read_tensor(dpt_session *session, const tensor *t, size_t inde
     return dpt_numbers_convert(dpt_encoding_of(t->type), raw, t->count, DPT_FLOAT, out);
 }
 
-/* What shaking adds to an element of a state. */
-static double shake(const tensor *t, size_t element)
+/* What shaking adds to an element of a state. Each ROUND, from 1, shakes in another way. */
+static double shake(const tensor *t, int round, size_t element)
 {
     if (!t->is_state || t->type != DPT_FLOAT)
         return 0;
-    return (dpt_random_bits(t->index, element) & 1 ? SHAKE : -SHAKE) * t->before[element];
+    return (dpt_random_bits(t->index, element) >> (round - 1) & 1 ? SHAKE : -SHAKE) * t->before[element];
 }
 
-static dpt_status step_reference(checker *c, int64_t iteration, bool is_shaken)
+/* Round 0 is not shaken. */
+static dpt_status step_reference(checker *c, int64_t iteration, int round)
 {
     DPT_FOR (t, c->tensors) {
-        bool shakes = is_shaken && t->type == DPT_FLOAT;
+        bool shakes = round && t->type == DPT_FLOAT;
         for (size_t i = 0; shakes && i < t->count; i++)
-            c->shaken[i] = (float)(t->before[i] + shake(t, i));
+            c->shaken[i] = (float)(t->before[i] + shake(t, round, i));
         if (t->is_state)
             DPT_TRY(dpt_session_write_state(c->reference, t->index, shakes ? c->shaken : t->start));
     }
@@ -177,17 +178,17 @@ static void measure(checker *c, tensor *t)
     t->noise = 0;
 }
 
-static dpt_status measure_noise(checker *c, int64_t iteration)
+static dpt_status measure_noise(checker *c, int64_t iteration, int round)
 {
-    DPT_TRY(step_reference(c, iteration, true));
+    DPT_TRY(step_reference(c, iteration, round));
     DPT_FOR (t, c->tensors) {
         DPT_TRY(read_tensor(c->reference, t, t->reference_index, c->raw, c->shaken));
         double sum = 0;
         for (size_t i = 0; i < t->count; i++) {
-            double apart = gap(c->shaken[i] - shake(t, i), t->reference[i]);
+            double apart = gap(c->shaken[i] - shake(t, round, i), t->reference[i]);
             sum += isfinite(apart) ? apart * apart : 0;
         }
-        t->noise = sqrt(sum);
+        t->noise = fmax(t->noise, sqrt(sum));
     }
     return DPT_OK;
 }
@@ -211,17 +212,24 @@ static void judge(tensor *t, int64_t step)
     }
 }
 
+static bool is_any_beyond(const checker *c, double share)
+{
+    DPT_FOR (t, c->tensors)
+        if (t->difference > allowance(t, share))
+            return true;
+    return false;
+}
+
 static dpt_status compare(checker *c, int64_t iteration)
 {
-    DPT_TRY(step_reference(c, iteration, false));
-    bool is_doubtful = false;
+    DPT_TRY(step_reference(c, iteration, 0));
     DPT_FOR (t, c->tensors) {
         DPT_TRY(read_tensor(c->reference, t, t->reference_index, c->raw, t->reference));
         measure(c, t);
-        is_doubtful |= t->difference > allowance(t, SLIGHT);
     }
-    if (is_doubtful)
-        DPT_TRY(measure_noise(c, iteration));
+    /* In a tensor of a few numbers, such as a bias, one shake may well round as before. */
+    for (int round = 1; round <= MOST_SHAKES && is_any_beyond(c, round == 1 ? SLIGHT : GROSS); round++)
+        DPT_TRY(measure_noise(c, iteration, round));
     DPT_FOR (t, c->tensors)
         judge(t, iteration + 1);
     c->steps++;
