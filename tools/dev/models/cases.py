@@ -80,7 +80,8 @@ def inputs_of(data: Arrays, batch: int = 0) -> Arrays:
 GPT2 = Case("distilbert/distilgpt2", "AutoModelForCausalLM", tokens, loss="next-token")
 CASES = {
     "minilm": Case("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", typed_tokens, loss="mse"),
-    "resnet18": Case("timm/resnet18.a1_in1k", "timm", labelled_images, optimizer="sgd", lr=1e-3),
+    # Under SGD, BatchNorm over four images magnifies rounding until PyTorch disagrees with itself.
+    "resnet18": Case("timm/resnet18.a1_in1k", "timm", labelled_images),
     "distilbert": Case("distilbert/distilbert-base-uncased", "AutoModelForSequenceClassification", labelled_tokens),
     "distilgpt2": GPT2,
     "distilgpt2-lora": replace(GPT2, lora=8, lr=1e-3),
