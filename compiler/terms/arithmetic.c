@@ -2,6 +2,8 @@
 #include "compiler/terms/held.h"
 #include "formats/plan/functions.h"
 
+#include <math.h>
+
 enum { OPERANDS = 3 };
 
 /* A function's operands, each with the result's rank. */
@@ -97,6 +99,18 @@ static dpt_value *commuted(const call *c, dpt_term *x, dpt_term *other)
                     DPT_ATTRS(DPT_NUMBER(adds ? "shift" : "scale", *other->numbers)));
 }
 
+/* Integers are computed as doubles. That is good enough to compare one with the largest, but not to hash with it. */
+static void check_exact(const call *c)
+{
+    for (size_t k = 0; k < c->count && dpt_has_word("mul mod fmod bit_and bit_or bit_xor", c->function); k++)
+        for (int64_t i = 0; dpt_is_known(c->x[k]) && i < dpt_shape_count(&c->x[k]->held); i++)
+            if (fabs(c->x[k]->numbers[i]) > 0x1p53)
+                dpt_fail(c->y.algebra,
+                         "integers are exact only up to 2^53, and this has the constant %.4g; compute it outside the "
+                         "model, and feed the result",
+                         c->x[k]->numbers[i]);
+}
+
 static dpt_value *emit(const call *c)
 {
     static const struct {
@@ -112,6 +126,8 @@ static dpt_value *emit(const call *c)
     if (is_real && dpt_equal(c->function, "pow") && is_number(b))
         return dpt_emit(a->algebra, DPT_OP_POW, DPT_IN(dpt_value_as_is(a)),
                         DPT_ATTRS(DPT_NUMBER("exponent", *b->numbers)));
+    if (c->y.domain == DPT_INTEGER)
+        check_exact(c);
     find_values(c, values);
     for (size_t i = 0; is_real && c->y.held.rank <= MOST_AXES && i < DPT_COUNT(faster); i++)
         if (dpt_equal(faster[i].function, c->function))
@@ -138,7 +154,16 @@ static dpt_term *apply(const char *function, dpt_domain domain, dpt_term *a, dpt
         c.x[k] = dpt_with_rank(c.x[k], c.y.shape.rank);
         c.y.held = dpt_broadcast_shape(a->algebra, c.y.held, c.x[k]->held);
     }
-    return is_known && dpt_folds(&c.y.held) ? fold(&c) : dpt_result(&c.y, emit(&c), c.y.shape, c.y.held);
+    if (is_known && dpt_folds(&c.y.held))
+        return fold(&c);
+    dpt_term *y = dpt_result(&c.y, emit(&c), c.y.shape, c.y.held);
+    for (size_t k = 0; k < 2 && dpt_equal(function, "add"); k++) {
+        if (dpt_is_known(c.x[k]) && c.x[1 - k]->bound) {
+            y->offset = dpt_expand(c.x[k], y->shape);
+            y->rest = dpt_expand(c.x[1 - k], y->shape);
+        }
+    }
+    return y;
 }
 
 dpt_term *dpt_apply(const char *function, dpt_term *a, dpt_term *b, dpt_term *c)

@@ -65,7 +65,8 @@ dpt_term *dpt_reduce(const char *function, dpt_term *x, dpt_axes axes)
 dpt_term *dpt_mean(dpt_term *x, dpt_axes axes)
 {
     enum { IMAGE_RANK = 4 };
-    if (x->shape.rank == IMAGE_RANK && axes == DPT_AXES_FROM(2, IMAGE_RANK) && x->varies && x->domain == DPT_REAL)
+    bool holds_images = x->shape.rank == IMAGE_RANK && x->varies && x->shape.dims[0] % x->algebra->batch == 0;
+    if (holds_images && axes == DPT_AXES_FROM(2, IMAGE_RANK) && x->domain == DPT_REAL)
         return dpt_layer(DPT_OP_AVERAGE_POOL, x, (dpt_terms){0}, DPT_ATTRS(DPT_INT("global_pooling", 1)));
     dpt_term *sum = dpt_reduce("sum", x, axes);
     return dpt_div(sum, dpt_scalar(x, dpt_size(sum) ? (double)dpt_size(x) / (double)dpt_size(sum) : 1));
@@ -93,7 +94,9 @@ dpt_term *dpt_top_k(dpt_term *x, int axis, int64_t k, bool is_largest)
     dpt_term *y = !k || !dpt_size(x)
                       ? dpt_slice(x, axis, 0, k, 1)
                       : dpt_along(DPT_OP_TOP_K, x, axis, k, DPT_ATTRS(DPT_INT("k", k), DPT_INT("largest", is_largest)));
-    return dpt_in_domain(y, DPT_INTEGER);
+    y = dpt_in_domain(y, DPT_INTEGER);
+    y->bound = x->shape.dims[axis];
+    return y;
 }
 
 dpt_term *dpt_softmax(dpt_term *x, int axis)

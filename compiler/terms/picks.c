@@ -2,6 +2,7 @@
 #include "compiler/terms/held.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { GROUPS, PLACES, COLUMNS, RANK };
 
@@ -57,21 +58,23 @@ static dpt_term *fold(const dpt_term *table, const dpt_term *index, const dpt_te
     return dpt_constant(table->algebra, table->domain, shape, numbers);
 }
 
-/* An index into a flattened batch may only number the rows, and pick the same from each. Gives those picks, or NULL. */
+/* An index into a flattened batch may number the rows, and pick within each. Gives those picks, or NULL. */
 static dpt_term *picks_of_each_row(const dpt_term *table, dpt_term *index)
 {
     int64_t rows = table->algebra->batch, places = table->shape.dims[PLACES], picks = index->shape.dims[PLACES];
-    if (!table->varies || !dpt_is_known(index) || rows == 1 || table->shape.dims[GROUPS] > 1 ||
+    dpt_term *known = index->offset ? index->offset : index;
+    if (!table->varies || !dpt_is_known(known) || rows == 1 || table->shape.dims[GROUPS] > 1 ||
         dpt_size(index) != picks || places % rows || picks % rows)
         return NULL;
-    const double *all = dpt_known_numbers(index, "index");
-    int64_t width = places / rows, each = picks / rows;
+    const double *all = dpt_known_numbers(known, "index");
+    int64_t width = places / rows, each = picks / rows, reach = index->rest ? index->rest->bound : 1;
     for (int64_t i = 0; i < picks; i++) {
         int64_t row_start = i / each * width;
-        if (all[i % each] < 0 || all[i % each] >= (double)width || all[i] != all[i % each] + (double)row_start)
+        if (all[i % each] < 0 || all[i % each] > (double)(width - reach) || all[i] != all[i % each] + (double)row_start)
             return NULL;
     }
-    return dpt_slice(index, PLACES, 0, each, 1);
+    dpt_term *first_row = dpt_slice(dpt_reshape(known, index->shape), PLACES, 0, each, 1);
+    return index->rest ? dpt_add(dpt_reshape(index->rest, DPT_SHAPE(rows, each, 1)), first_row) : first_row;
 }
 
 /* Synthetic data must stay within the table. */
@@ -102,6 +105,16 @@ static dpt_value *index_value(dpt_term *index, const dpt_term *table, int64_t ta
     return value;
 }
 
+static int64_t bound_of(const dpt_term *table)
+{
+    if (table->domain != DPT_INTEGER || !dpt_is_known(table))
+        return table->bound;
+    double most = 0;
+    for (int64_t i = 0; i < dpt_shape_count(&table->held); i++)
+        most = table->numbers[i] < 0 ? INFINITY : fmax(most, table->numbers[i]);
+    return most < INT32_MAX ? (int64_t)most + 1 : 0;
+}
+
 dpt_term *dpt_gather(dpt_term *table, dpt_term *index)
 {
     dpt_shape shape = picked_shape(table, index);
@@ -130,6 +143,7 @@ dpt_term *dpt_gather(dpt_term *table, dpt_term *index)
     dpt_term *y =
         dpt_result(table, dpt_emit(table->algebra, DPT_OP_GATHER, DPT_IN(x, picks), DPT_NO_ATTRS), shape, shape);
     y->varies = varies;
+    y->bound = bound_of(table);
     return y;
 }
 

@@ -139,6 +139,15 @@ dpt_term *dpt_move_axis(dpt_term *x, int from, int to)
     return dpt_transpose(x, order);
 }
 
+/* The one of PARTS that is just PLACE, when they are joined along AXIS; or NULL. */
+static dpt_term *column_of(dpt_terms parts, int axis, int64_t place)
+{
+    for (size_t i = 0; i < parts.count; place -= parts.items[i++]->shape.dims[axis])
+        if (!place && parts.items[i]->shape.dims[axis] == 1)
+            return parts.items[i];
+    return NULL;
+}
+
 dpt_term *dpt_slice(dpt_term *x, int axis, int64_t start, int64_t count, int64_t step)
 {
     axis = dpt_axis(x->algebra, axis, x->shape.rank);
@@ -154,6 +163,9 @@ dpt_term *dpt_slice(dpt_term *x, int axis, int64_t start, int64_t count, int64_t
         return dpt_empty(x, shape);
     if (held.dims[axis] == 1 || (count == size && step == 1))
         return dpt_relabel(x, shape, held);
+    dpt_term *part = axis == shape.rank - 1 && count == 1 ? column_of(x->parts, axis, start) : NULL;
+    if (part)
+        return part;
     held.dims[axis] = count;
     if (!dpt_is_known(x) || !dpt_folds(&held))
         return dpt_along(DPT_OP_SLICE, x, axis, count,
@@ -252,7 +264,10 @@ dpt_term *dpt_concat(dpt_terms parts, int axis)
     }
     dpt_value *y = dpt_emit(algebra, DPT_OP_CONCAT, (dpt_values){values, parts.count},
                             DPT_ATTRS(DPT_INT("axis", axis + (*values)->shape.rank - held.rank)));
-    return dpt_result(first, y, shape, held);
+    dpt_term *joined = dpt_result(first, y, shape, held);
+    if (first->domain == DPT_INTEGER && axis == shape.rank - 1)
+        joined->parts = parts;
+    return joined;
 }
 
 dpt_term *dpt_pad(dpt_term *x, int axis, int64_t before, int64_t after, dpt_term *filler)

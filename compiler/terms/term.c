@@ -171,7 +171,12 @@ double dpt_known_number(dpt_term *x, const char *what)
 
 dpt_term *dpt_relabel(const dpt_term *x, dpt_shape shape, dpt_shape held)
 {
-    return keep((dpt_term){x->algebra, x->domain, shape, held, x->numbers, x->value, x->varies});
+    dpt_term y = {x->algebra, x->domain, shape, held, x->numbers, x->value, x->varies, x->bound};
+    if (dpt_size(&y) == dpt_size(x) && dpt_shape_equal(&shape, &held)) { /* each element has stayed in its place */
+        y.offset = x->offset;
+        y.rest = x->rest;
+    }
+    return keep(y);
 }
 
 dpt_term *dpt_result(const dpt_term *like, dpt_value *value, dpt_shape shape, dpt_shape held)

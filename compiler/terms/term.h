@@ -26,6 +26,12 @@ typedef struct dpt_algebra {
 /* In a graph, integers are int64, and truths are the floats 1 and 0. */
 typedef enum { DPT_REAL, DPT_INTEGER, DPT_TRUTH } dpt_domain;
 
+typedef struct dpt_terms {
+    struct dpt_term *const *items;
+    size_t count;
+} dpt_terms;
+#define DPT_TERMS(...) DPT_LIST(dpt_terms, dpt_term *, __VA_ARGS__)
+
 /* It never changes. Callers read the first three fields and `varies`; the others are for this folder. */
 typedef struct dpt_term {
     dpt_algebra *algebra;
@@ -35,13 +41,11 @@ typedef struct dpt_term {
     const double *numbers; /* of a constant: those that are held */
     dpt_value *value;      /* of any other: those that are held, group by group, in any shape */
     bool varies;           /* with the graph's inputs, and so from group to group */
+    /* What is remembered of an index, so that x[arange(batch), i] can leave each row on its device. */
+    int64_t bound;                  /* if not 0, its integers are from 0 to below this */
+    struct dpt_term *offset, *rest; /* if set, it is their sum, element by element: one known, and one with a bound */
+    dpt_terms parts;                /* if any, it is these, joined along the last axis */
 } dpt_term;
-
-typedef struct dpt_terms {
-    dpt_term *const *items;
-    size_t count;
-} dpt_terms;
-#define DPT_TERMS(...) DPT_LIST(dpt_terms, dpt_term *, __VA_ARGS__)
 
 typedef struct dpt_ints {
     const int64_t *items;

@@ -42,6 +42,40 @@ def step(nodes, weights, **feeds: Array) -> tuple[float, dict[str, Array]]:
     return line["loss"], {name: weights[name] - new for name, new in read_safetensors(Path("w.safetensors")).items()}
 
 
+def test_one_place_of_each_row() -> None:
+    """x[arange(batch), i] as each exporter spells it. The pick after the last place is in the next row, so it mixes."""
+    x, scores, i = noise(ROWS, 3, 2), noise(ROWS, 3), rng.integers(-3, 3, (ROWS, 1))
+    nodes = [
+        node("Concat", "rows i", "pairs", axis=-1),
+        node("GatherND", "x pairs", "given"),
+        node("ArgMax", "scores", "best", axis=1),
+        node("Flatten", "x", "flat", axis=2),
+        node("Add", "best starts", "places"),
+        node("Gather", "flat places", "found"),
+    ]
+    outputs = {"given": x[ROW, i][:, 0], "found": x[ROW, scores.argmax(1)[:, None]]}
+    expect(nodes, outputs, {"rows": ROW, "starts": 3 * ROW}, x=x, scores=scores, i=i)
+    inputs = {"x": ["batch", 3, 2], "scores": ["batch", 3]}
+    save("m.onnx", graph(nodes[2:], inputs, {"found": None}, {"starts": 3 * ROW + 1}))
+    said = run("dpt-compile", "m.onnx", "--batch-size", ROWS, "--devices", 2, "--forward-only", "-o", "plan")
+    assert "mixes the samples" in said, said
+
+
+def test_mean_with_the_batch_second() -> None:
+    x = noise(ROWS, 3, 2, 2)
+    nodes = [
+        node("Transpose", "x", "turned", perm=[1, 0, 2, 3]),
+        node("ReduceMean", "turned axes", "means", keepdims=0),
+        node("Transpose", "means", "y"),
+    ]
+    expect(nodes, {"y": x.mean((2, 3))}, {"axes": np.array([2, 3])}, x=x)
+
+
+def test_hash_with_an_inexact_constant() -> None:
+    said = compile_model([node("Mul", "i k", "y")], ["y"], {"k": np.array(2**60 + 1)}, [], {"i": ROW}, status=1)
+    assert "exact only up to 2^53" in said, said
+
+
 def test_scatter_with_repeats() -> None:
     x, updates, index = noise(ROWS, 3, 3), noise(ROWS, 7, 2), rng.integers(-3, 2, (ROWS, 7, 2))
     rules = {"none": lambda _, new: new, "add": np.add, "mul": np.multiply, "max": max, "min": min}
