@@ -93,7 +93,7 @@ static dpt_status check_tests(const trainer *t)
     return DPT_OK;
 }
 
-/* The place of --save was fit at the start, and has gone since. */
+/* The place of --save was fit at the start, and has gone or filled since. */
 static void save_elsewhere(dpt_run *run)
 {
     const char *path = run->options->save, *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
@@ -113,10 +113,10 @@ static dpt_status write_weights(dpt_run *run)
 {
     if (!run->options->save)
         return dpt_session_check_states(run->session);
-    dpt_status status = dpt_writer_check(run->options->save);
+    dpt_status status = dpt_snapshot_save_weights(run->session, run->options->save);
     if (status)
         save_elsewhere(run);
-    return status ? status : dpt_snapshot_save_weights(run->session, run->options->save);
+    return status;
 }
 
 /* The barrier lets a shard that has just failed be heard before anything is written. */
