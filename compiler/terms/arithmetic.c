@@ -157,7 +157,7 @@ static dpt_term *apply(const char *function, dpt_domain domain, dpt_term *a, dpt
     if (is_known && dpt_folds(&c.y.held))
         return fold(&c);
     dpt_term *y = dpt_result(&c.y, emit(&c), c.y.shape, c.y.held);
-    for (size_t k = 0; k < 2 && dpt_equal(function, "add"); k++) {
+    for (size_t k = 0; c.count == 2 && k < 2 && dpt_equal(function, "add"); k++) {
         if (dpt_is_known(c.x[k]) && c.x[1 - k]->bound) {
             y->offset = dpt_expand(c.x[k], y->shape);
             y->rest = dpt_expand(c.x[1 - k], y->shape);

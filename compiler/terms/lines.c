@@ -45,8 +45,8 @@ dpt_term *dpt_reduce(const char *function, dpt_term *x, dpt_axes axes)
                                                                      : most),
                           shape);
     }
-    for (int last = shape.rank - 1; last >= 0; last--) {
-        if (!(axes >> last & 1))
+    for (int last = DPT_MAX_RANK - 1; last >= 0; last--) {
+        if (last >= shape.rank || !(axes >> last & 1))
             continue;
         int first = last;
         for (int axis = last - 1; axis >= 0; axis--) {

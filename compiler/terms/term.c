@@ -136,7 +136,7 @@ double *dpt_walk_numbers(const dpt_term *x, dpt_shape shape, int64_t start, cons
 
 static const double *repeated_numbers(const dpt_term *x, dpt_shape shape)
 {
-    int64_t strides[DPT_MAX_RANK];
+    int64_t strides[DPT_MAX_RANK] = {0};
     for (int axis = 0; axis < shape.rank; axis++)
         strides[axis] = dpt_broadcast_stride(&x->held, &shape, axis);
     return dpt_shape_equal(&x->held, &shape) ? x->numbers : dpt_walk_numbers(x, shape, 0, strides);
