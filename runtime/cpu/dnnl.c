@@ -2,6 +2,7 @@
  * the layout that a primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. In
  * bf16 the reorders of the operands also round them, and the primitives write floats. */
 #include "runtime/cpu/cpu.h"
+#include "runtime/kernels/kernels.h"
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
@@ -100,7 +101,6 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
 #define DESCRIBE_FORWARD(out, engine, attr, ...)                                                                       \
     dnnl_convolution_forward_primitive_desc_create(out, engine, __VA_ARGS__, attr)
 #define DESCRIBE_PRODUCT(out, engine, attr, a, b, c) dnnl_matmul_primitive_desc_create(out, engine, a, b, NULL, c, attr)
-#define APPEND_RELU(post_ops) dnnl_post_ops_append_eltwise(post_ops, dnnl_eltwise_relu, 0, 0)
 #else
 typedef const dnnl_memory_desc_t *layout;
 
@@ -124,7 +124,6 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
         dnnl_status_t result = dnnl_matmul_desc_init(&operation, a, b, NULL, c);                                       \
         result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, NULL) : result;             \
     })
-#define APPEND_RELU(post_ops) dnnl_post_ops_append_eltwise(post_ops, 1, dnnl_eltwise_relu, 0, 0)
 #endif
 
 enum { MAX_ARGUMENTS = 5 };
@@ -174,16 +173,11 @@ static dpt_tensor *scratch_for(dpt_node *node, layout held)
 }
 
 /* Devices share cached primitives, so each call must bring its own scratchpad. */
-static dnnl_primitive_attr_t make_attributes(dpt_node *node, bool relu)
+static dnnl_primitive_attr_t make_attributes(dpt_node *node)
 {
     dnnl_primitive_attr_t attributes = NULL;
-    dnnl_post_ops_t post_ops = NULL;
-    if (dpt_node_check(node, CALL(dnnl_primitive_attr_create, &attributes)) &&
-        dpt_node_check(node, CALL(dnnl_primitive_attr_set_scratchpad_mode, attributes, dnnl_scratchpad_mode_user)) &&
-        relu && dpt_node_check(node, CALL(dnnl_post_ops_create, &post_ops)) &&
-        dpt_node_check(node, check(APPEND_RELU(post_ops), "Relu")))
-        dpt_node_check(node, CALL(dnnl_primitive_attr_set_post_ops, attributes, post_ops));
-    dnnl_post_ops_destroy(post_ops);
+    if (dpt_node_check(node, CALL(dnnl_primitive_attr_create, &attributes)))
+        dpt_node_check(node, CALL(dnnl_primitive_attr_set_scratchpad_mode, attributes, dnnl_scratchpad_mode_user));
     return attributes;
 }
 
@@ -200,7 +194,7 @@ static void add_reorder(dpt_node *node, layout to_layout, const dpt_tensor *to, 
                         const dpt_tensor *from)
 {
     dnnl_primitive_desc_t description = NULL;
-    dnnl_primitive_attr_t attributes = make_attributes(node, false);
+    dnnl_primitive_attr_t attributes = make_attributes(node);
     if (dpt_node_check(node, CALL(dnnl_reorder_primitive_desc_create, &description, from_layout, engine_of(node),
                                   to_layout, engine_of(node), attributes))) {
         call *c = DPT_NEW(node->arena, call, 1);
@@ -251,7 +245,7 @@ static dnnl_primitive_desc_t describe(dpt_node *node, const dpt_conv *conv, cons
     dnnl_dims_t strides = {window->stride[0], window->stride[1]},
                 gaps = {window->dilation[0] - 1, window->dilation[1] - 1};
     dnnl_dims_t before = {window->pad[0], window->pad[1]}, after = {window->pad[2], window->pad[3]};
-    dnnl_primitive_attr_t attributes = make_attributes(node, conv->relu);
+    dnnl_primitive_attr_t attributes = make_attributes(node);
     dnnl_primitive_desc_t first = NULL, backward = NULL;
     dnnl_engine_t engine = engine_of(node);
     dnnl_status_t status =
@@ -380,6 +374,8 @@ static bool try_conv(dpt_node *node, const dpt_conv *conv, bool only_if_fast)
     if (serves)
         add_primitive(node, description, conv_uses[conv->pass], held,
                       (const dpt_tensor *[]){conv->x, conv->w, conv->bias, conv->y});
+    if (serves && conv->relu) /* oneDNN's own would turn a NaN into 0 */
+        dpt_add_relu(node, conv->y, &conv->y_shape);
     dnnl_primitive_desc_destroy(description);
     return serves;
 }
@@ -409,7 +405,7 @@ bool dpt_cpu_add_bf16_gemm(dpt_node *node, const dpt_gemm *gemm)
     layout held[OPERANDS] = {make_layout(node, &a, dnnl_f32, a_tag), make_layout(node, &b, dnnl_f32, b_tag), NULL,
                              make_layout(node, &c, dnnl_f32, dnnl_ab)};
     layout narrow_a = make_layout(node, &a, dnnl_bf16, a_tag), narrow_b = make_layout(node, &b, dnnl_bf16, b_tag);
-    dnnl_primitive_attr_t attributes = make_attributes(node, false);
+    dnnl_primitive_attr_t attributes = make_attributes(node);
     dnnl_primitive_desc_t description = NULL;
     bool serves =
         !node->status &&

@@ -66,4 +66,7 @@ dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
 /* `masked` is where dY + dY2, masked by Y, must be written; with neither it is `dy` itself. */
 dpt_norm dpt_norm_backward(dpt_node *node, int64_t block);
 
+/* In place, in any layout. A NaN stays one. */
+void dpt_add_relu(dpt_node *node, dpt_tensor *image, const dpt_shape *shape);
+
 #endif

@@ -55,6 +55,12 @@ static void fc(dpt_node *node)
         DPT_LAUNCH(node, add_bias, args, gemm.c, dpt_optional_input(node, "bias", 1));
 }
 
+void dpt_add_relu(dpt_node *node, dpt_tensor *image, const dpt_shape *shape)
+{
+    dpt_args args = {dpt_shape_span(shape, 0, 2), .columns = dpt_shape_span(shape, 2, shape->rank), .relu = true};
+    DPT_LAUNCH(node, add_bias, args, image, NULL);
+}
+
 static void fc_gradient(dpt_node *node)
 {
     dpt_gemm s = fc_sizes(node);

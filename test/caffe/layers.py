@@ -212,4 +212,17 @@ def test_image_list_and_absent_files():
     same(np.load("y.npy"), images[..., ::-1].transpose(0, 3, 1, 2))
 
 
+def test_a_nan_passes_through_a_fused_relu():
+    for channels, kernel in (16, 1), (3, 3), (32, 3):
+        x = rng.normal(size=(2, channels, 8, 8)).astype(np.float32)
+        x[0, 0, 0, 0] = np.nan
+        more = f'convolution_param {{ num_output: 32 kernel_size: {kernel} weight_filler {{ type: "xavier" }} }}'
+        net = inputs(x=x.shape) + layer("conv", "Convolution", "x", more) + layer("y", "ReLU", "conv")
+        compile_net(net, "--forward-only")
+        np.save("x.npy", x)
+        run("dpt-run", "plan", "--feed=x=x.npy", "--fetch=y=y.npy")
+        y = np.load("y.npy")
+        assert np.isnan(y[0, :, 0, 0]).all() and y[1].min() == 0 < y[1].max()
+
+
 run_cases(globals())
