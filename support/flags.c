@@ -1,5 +1,6 @@
 #include "support/flags.h"
 
+#include "support/map.h"
 #include "support/text.h"
 #include "support/version.h"
 
@@ -100,11 +101,22 @@ static dpt_status store(dpt_arena *arena, const dpt_flag *flag, const char *name
     return DPT_OK;
 }
 
+/* GIVEN has the value that each flag had last. */
+static void warn_if_repeated(dpt_arena *arena, dpt_map *given, const dpt_flag *flag, const char *name,
+                             const char *value)
+{
+    const char *earlier = dpt_map_get(given, flag->names);
+    if (earlier && !flag->list && !dpt_equal(earlier, value))
+        dpt_say("warning: %s takes one value, so '%s' replaces '%s'", name, value, earlier);
+    dpt_map_set(arena, given, flag->names, (void *)value);
+}
+
 dpt_status dpt_flags_parse(dpt_arena *arena, const dpt_command *command, size_t count, const char *const *words,
                            dpt_strings *out_operands, bool *out_done)
 {
     *out_done = false;
     bool flags_ended = false;
+    dpt_map given = {0};
     for (size_t i = 0; i < count; i++) {
         const char *word = words[i];
         if (flags_ended || word[0] != '-' || !word[1]) {
@@ -128,12 +140,16 @@ dpt_status dpt_flags_parse(dpt_arena *arena, const dpt_command *command, size_t 
         DPT_TRY(find(arena, command, name, &flag));
         if (flag->on && word[length])
             return dpt_usage_error("%s takes no value", name);
-        if (flag->on)
+        if (flag->on) {
             *flag->on = true;
-        else if (word[length] || i + 1 < count)
-            DPT_TRY(store(arena, flag, name, word[length] ? word + length + 1 : words[++i]));
-        else
+            continue;
+        }
+        if (!word[length] && i + 1 == count)
             return dpt_usage_error("expected %s after %s", flag->value, name);
+        const char *value = word[length] ? word + length + 1 : words[++i];
+        DPT_TRY(store(arena, flag, name, value));
+        if (!command->is_quiet)
+            warn_if_repeated(arena, &given, flag, name, value);
     }
     return DPT_OK;
 }

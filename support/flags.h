@@ -33,6 +33,7 @@ typedef struct dpt_command {
     const char *about;    /* a paragraph */
     const char *examples; /* indented lines */
     dpt_flags tables[4];
+    bool is_quiet; /* it gives no warning of a flag that is repeated */
 } dpt_command;
 
 /* Parses the COUNT words that follow the program's name; those that are no flags go to OUT_OPERANDS. Texts point into

@@ -77,9 +77,9 @@ static dpt_status parse_flags(dpt_arena *arena, const char *const *flags, dpt_se
             return dpt_error("%s is for dpt-run itself", *flags);
         DPT_PUSH(arena, words, dpt_arena_format(arena, "%s", *flags));
     }
-    const dpt_command command = {
-        "the flags for devices, data and several machines in dpt-run",
-        .tables = {dpt_session_flags(arena, options), dpt_world_flags(arena, &options->world)}};
+    const dpt_command command = {"the flags for devices, data and several machines in dpt-run",
+                                 .tables = {dpt_session_flags(arena, options), dpt_world_flags(arena, &options->world)},
+                                 .is_quiet = true};
     bool done;
     DPT_TRY(dpt_flags_parse(arena, &command, words.count, words.items, &operands, &done));
     return operands.count ? dpt_error("expected a flag, found '%s'", operands.items[0]) : DPT_OK;

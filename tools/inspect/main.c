@@ -66,6 +66,7 @@ static dpt_status refuse_net_flags(dpt_arena *arena, dpt_command command, size_t
                                    const char *path)
 {
     command.tables[1] = (dpt_flags){0};
+    command.is_quiet = true;
     dpt_status status = dpt_flags_parse(arena, &command, count, words, &(dpt_strings){0}, &(bool){false});
     if (!status)
         return DPT_OK;
