@@ -224,19 +224,11 @@ static dpt_status add_net_inputs(dpt_caffe_net *net)
     return def->n_input ? add_layer(net, &layer, net->file->path) : DPT_OK;
 }
 
-static bool is_asked_for(const dpt_options *options, const char *name)
-{
-    DPT_FOR (output, options->outputs)
-        if (dpt_equal(output, name))
-            return true;
-    return false;
-}
-
 static dpt_status add_outputs(dpt_caffe_net *net)
 {
     const dpt_model *model = net->import->model;
     DPT_FOR (top, net->blob_list)
-        if ((!top->is_read && top->value->producer) || is_asked_for(&model->options, top->name))
+        if ((!top->is_read && top->value->producer) || dpt_options_keep(&model->options, top->name))
             dpt_graph_output(net->graph, top->name, DPT_OUTPUT_BLOB, top->value);
     DPT_FOR (name, model->options.outputs)
         if (net->graph == model->step && !dpt_map_get(&net->blobs, name))

@@ -32,3 +32,11 @@ const dpt_input_option *dpt_options_take_input(const dpt_options *options, const
     }
     return NULL;
 }
+
+bool dpt_options_keep(const dpt_options *options, const char *name)
+{
+    DPT_FOR (output, options->outputs)
+        if (dpt_equal(output, name))
+            return true;
+    return false;
+}

@@ -47,5 +47,7 @@ typedef struct dpt_options {
 dpt_options dpt_options_default(void);
 /* The --input for NAME, marked as used; or NULL. */
 const dpt_input_option *dpt_options_take_input(const dpt_options *options, const char *name);
+/* Whether --output names it. */
+bool dpt_options_keep(const dpt_options *options, const char *name);
 
 #endif

@@ -69,9 +69,12 @@ static dpt_status replace_softmax(dpt_model *model, dpt_graph *graph)
         label->shape = DPT_SHAPE(graph->batch);
     DPT_PUSH(graph->arena, graph->losses, DPT_OUTPUT(loss, "loss"));
     size_t kept = 0;
-    DPT_FOR (output, graph->outputs)
-        if (output->value != probabilities)
+    DPT_FOR (output, graph->outputs) {
+        if (output->value != probabilities || dpt_options_keep(&model->options, output->name))
             graph->outputs.items[kept++] = output;
+        if (output->value == probabilities)
+            output->value = DPT_OUTPUT(loss, "p");
+    }
     graph->outputs.count = kept;
     if (!probabilities->last_reader)
         dpt_graph_output(

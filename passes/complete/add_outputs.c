@@ -43,11 +43,9 @@ static dpt_status keep_row_outputs(dpt_graph *graph)
     return kept ? DPT_OK : dpt_error("this net gives only losses and metrics; name a blob to compute with --output");
 }
 
-dpt_status dpt_pass_add_outputs(dpt_model *model)
+static dpt_status add_training_outputs(dpt_model *model)
 {
     dpt_graph *step = model->step;
-    if (model->options.forward_only)
-        return keep_row_outputs(step);
     dpt_graph_list graphs = dpt_model_graphs(model);
     DPT_FOR (graph, graphs)
         DPT_TRY(add_objective(model, graph));
@@ -62,4 +60,20 @@ dpt_status dpt_pass_add_outputs(dpt_model *model)
         dpt_graph_output(step, "stop", DPT_OUTPUT_STOP,
                          dpt_build(&builder, DPT_OP_STOP_REQUEST, DPT_NO_INPUTS, "stop", DPT_NO_ATTRS));
     return builder.status;
+}
+
+dpt_status dpt_pass_add_outputs(dpt_model *model)
+{
+    bool infers = model->options.forward_only;
+    DPT_TRY(infers ? keep_row_outputs(model->step) : add_training_outputs(model));
+    DPT_FOR (name, model->options.outputs) {
+        bool is_kept = false;
+        DPT_FOR (output, model->step->outputs)
+            is_kept |= dpt_equal(output->name, name);
+        if (!is_kept)
+            dpt_model_tell(model, &model->warnings, "--output '%s' is left out: %s", name,
+                           infers ? "inference gives only forward results with a row for each sample"
+                                  : "it is a state, or part of a backward pass that dpt makes anew");
+    }
+    return DPT_OK;
 }
