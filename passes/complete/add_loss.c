@@ -48,6 +48,33 @@ static dpt_value *label_input(dpt_model *model, dpt_builder *builder)
     return dpt_graph_input(graph, "label", DPT_INT32, shape);
 }
 
+/* --num-labels says that the last layer gives classes. So a net whose one result is a score for each, with nothing to
+ * squash it, gets a Softmax. NULL for any other net. */
+static dpt_op *append_softmax(dpt_model *model, dpt_graph *graph)
+{
+    dpt_value *scores = NULL;
+    size_t results = 0;
+    DPT_FOR (op, graph->ops) {
+        dpt_value *result = dpt_op_result(op);
+        if (result && !result->last_reader && !result->state && result->shape.rank >= 2) {
+            scores = result;
+            results++;
+        }
+    }
+    int64_t labels = model->options.num_labels;
+    if (results != 1 || labels < 2 || scores->shape.dims[1] != labels ||
+        dpt_shape_span(&scores->shape, 1, scores->shape.rank) != labels ||
+        dpt_op_is(scores->producer, DPT_OP_SIGMOID) || dpt_op_is(scores->producer, DPT_OP_TANH))
+        return NULL;
+    dpt_builder builder = dpt_builder_for(graph, scores->producer);
+    dpt_op *softmax = dpt_build_op(&builder, DPT_OP_SOFTMAX, DPT_IN(scores),
+                                   DPT_OUT(dpt_build_name(&builder, scores->name, "_prob")), DPT_NO_ATTRS);
+    dpt_status_free(builder.status);
+    if (graph == model->step)
+        dpt_model_tell(model, &model->notes, "the net ends in the scores '%s', so a Softmax was added", scores->name);
+    return builder.status ? NULL : softmax;
+}
+
 static dpt_status replace_softmax(dpt_model *model, dpt_graph *graph)
 {
     dpt_op *softmax = NULL;
@@ -56,6 +83,7 @@ static dpt_status replace_softmax(dpt_model *model, dpt_graph *graph)
         if (dpt_op_is(op, DPT_OP_SOFTMAX) &&
             (!dpt_op_result(op)->last_reader || dpt_op_is(dpt_op_result(op)->last_reader, DPT_OP_ACCURACY)))
             softmax = op;
+    softmax = softmax ? softmax : append_softmax(model, graph);
     if (!softmax)
         return dpt_error("this net has no loss and does not end in a Softmax, so there is nothing to train it on; add "
                          "either, or give --loss or --forward-only");

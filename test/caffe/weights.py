@@ -199,4 +199,14 @@ def test_heads_that_cannot_change():
         says(compile_net(net, "--num-labels=2", status=1), message)
 
 
+def test_new_head_of_a_net_that_ends_in_scores():
+    body, trained = DEPLOY[: DEPLOY.rindex("layer {")], []
+    write_caffemodel("start", fc1=[W1, B1])
+    for net in DEPLOY, body:
+        compile_net(net, "--weights=start", "--num-labels=2")
+        trained.append(initial_weights())
+    same_weights(*trained)
+    says(compile_net(body + layer("p", "Sigmoid", "fc2"), "--num-labels=2", status=1), "--loss")
+
+
 run_cases(globals())
