@@ -43,6 +43,7 @@ typedef struct dpt_state {
     const struct dpt_state *adapts; /* of an adapter, its weight */
     bool always_decays;             /* even if it gets no gradient */
     bool lacks_filler;              /* it starts at 0 only because the net names no filler */
+    bool is_fresh;                  /* --weights left it to its filler */
     bool is_new_head;               /* --num-labels made it, so --weights leaves it alone */
 } dpt_state;
 

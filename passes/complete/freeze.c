@@ -73,8 +73,23 @@ static dpt_status scale_rates(dpt_model *model, const char *setting)
     return DPT_OK;
 }
 
+static void warn_of_frozen_noise(dpt_model *model, state_list fresh)
+{
+    dpt_strings names = {0};
+    DPT_FOR (state, fresh)
+        if (state->kind == DPT_FROZEN)
+            DPT_PUSH(&model->arena, names, state->name);
+    if (names.count && !model->options.forward_only)
+        dpt_model_tell(model, &model->warnings, "fresh but frozen, so never trained: %s; --train GLOB exempts a weight",
+                       dpt_some_of(&model->arena, &names));
+}
+
 dpt_status dpt_pass_freeze(dpt_model *model)
 {
+    state_list fresh = {0};
+    DPT_FOR (state, model->states)
+        if (state->kind == DPT_PARAMETER && (state->is_new_head || state->is_fresh) && !state->adapts)
+            DPT_PUSH(&model->arena, fresh, state);
     bool *must_train = DPT_NEW(&model->arena, bool, model->states.count);
     state_list states;
     DPT_FOR (glob, model->options.train) {
@@ -96,5 +111,6 @@ dpt_status dpt_pass_freeze(dpt_model *model)
     DPT_FOR (state, model->states)
         if (model->options.lora && is_weight(state) && !state->adapts && !state->is_new_head && !must_train[state_at])
             scale_rate(state, 0);
+    warn_of_frozen_noise(model, fresh);
     return DPT_OK;
 }

@@ -249,6 +249,8 @@ static dpt_status settle_fresh_layers(loader *l, bool has_weights)
         if (l->is_loaded[state_at] || !readers[state_at])
             continue;
         list_name(&model->arena, &fresh, users_name(state));
+        state->is_fresh =
+            has_weights && state->initial && !dpt_op_is(state->initial->producer, DPT_OP_GIVEN_TENSOR_FILL);
         if (!state->lacks_filler || !is_zero_matrix(state, readers[state_at]))
             continue;
         if (has_weights && !model->keeps_modes) {

@@ -209,4 +209,12 @@ def test_new_head_of_a_net_that_ends_in_scores():
     says(compile_net(body + layer("p", "Sigmoid", "fc2"), "--num-labels=2", status=1), "--loss")
 
 
+def test_a_fresh_layer_that_is_frozen():
+    write_caffemodel("start", fc1=[W1, B1], fc2=[W2, B2])
+    write_caffemodel("top", fc2=[W2, B2])
+    says(compile_net(DEPLOY, "--weights=start", "--num-labels=2", "--freeze=*2*"), "never trained: fc2_w, fc2_b")
+    says(compile_net(DEPLOY, "--weights=top", "--lr-mult=fc1=0"), "never trained: fc1_w, fc1_b")
+    assert "warning" not in compile_net(DEPLOY, "--weights=start", "--num-labels=2", "--freeze=fc1")
+
+
 run_cases(globals())
