@@ -14,7 +14,8 @@ typedef struct dpt_input_option {
 } dpt_input_option;
 
 typedef struct dpt_options {
-    const char *net, *init, *weights, *solver, *test_net, *save_net;
+    const char *net, *init, *solver, *test_net, *save_net;
+    dpt_strings weights;
     int64_t devices, shards;
     DPT_VEC(dpt_input_option *) inputs;
     dpt_strings outputs;

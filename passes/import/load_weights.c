@@ -276,7 +276,7 @@ static dpt_status settle_fresh_layers(loader *l, bool has_weights)
 dpt_status dpt_pass_load_weights(dpt_model *model)
 {
     loader l = {model, DPT_NEW(&model->arena, bool, model->states.count)};
-    dpt_strings paths = model->options.weights ? (dpt_strings){&model->options.weights, 1} : model->solver.weights;
+    dpt_strings paths = model->options.weights.count ? model->options.weights : model->solver.weights;
     DPT_FOR (path, paths)
         DPT_TRY(load_file(&l, path));
     if (l.learnt_shapes)

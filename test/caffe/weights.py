@@ -217,4 +217,12 @@ def test_a_fresh_layer_that_is_frozen():
     assert "warning" not in compile_net(DEPLOY, "--weights=start", "--num-labels=2", "--freeze=fc1")
 
 
+def test_several_files():
+    write_caffemodel("a", fc1=[W1, B1], fc2=[-W2, B2])
+    write_caffemodel("b", fc2=[W2, B2])
+    write_caffemodel("c,d", fc1=[W1, B1], fc2=[W2, B2])
+    for flags in ["a,b"], ["a", "--weights=b"], ["c,d"]:
+        same_weights(loads(*flags)[1], ALL)
+
+
 run_cases(globals())

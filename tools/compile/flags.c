@@ -71,11 +71,31 @@ dpt_status dpt_compile_flags_protect(const dpt_compile_command *command, const c
     return DPT_OK;
 }
 
+/* As in Caffe, each may be a list, with commas; unless a file has that very name. */
+static dpt_status split_weights(dpt_arena *arena, dpt_strings *weights)
+{
+    dpt_strings paths = {0};
+    DPT_FOR (given, *weights) {
+        char *rest, *list = dpt_arena_format(arena, "%s", given);
+        const char *commas = dpt_file_exists(given) ? "" : ",";
+        const char *path = strtok_r(list, commas, &rest);
+        if (!path)
+            return dpt_usage_error("expected FILE for --weights, found '%s'", given);
+        for (; path; path = strtok_r(NULL, commas, &rest))
+            DPT_PUSH(arena, paths, path);
+    }
+    *weights = paths;
+    return DPT_OK;
+}
+
 dpt_status dpt_compile_flags_finish(dpt_arena *arena, dpt_compile_command *command)
 {
     dpt_options *o = &command->options;
     DPT_TRY(parse_lists(arena, command->inputs, command->stepvalues, o));
-    const char *sources[] = {o->net, o->init, o->weights, o->solver, o->test_net};
+    DPT_TRY(split_weights(arena, &o->weights));
+    DPT_FOR (path, o->weights)
+        DPT_TRY(dpt_compile_flags_protect(command, path));
+    const char *sources[] = {o->net, o->init, o->solver, o->test_net};
     for (size_t i = 0; i < DPT_COUNT(sources); i++)
         DPT_TRY(dpt_compile_flags_protect(command, sources[i]));
     if (o->devices > DPT_MAX_DEVICES || o->shards > DPT_MAX_SHARDS || o->accumulate > INT32_MAX)
@@ -158,7 +178,7 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
 
         {.help = "Fine-tuning"},
         {"--weights", "FILE", "start from an ONNX model, a caffemodel, an init net, safetensors or a checkpoint",
-         .text = &o->weights},
+         .list = &o->weights},
         {"--num-labels", "N", "give the net a fresh last layer, with N outputs", .integer = &o->num_labels,
          .at_least = 1},
         {"--freeze", "GLOB", "leave these weights alone, by blob or Caffe layer name", .list = &o->freeze},
