@@ -15,7 +15,8 @@ typedef struct {
 
 typedef struct {
     dpt_model *model;
-    bool *is_loaded; /* by state index */
+    bool *is_loaded;           /* by state index */
+    const bool *is_optimizers; /* the same */
     bool learnt_shapes;
     /* Of the file being loaded: */
     const char *path;
@@ -122,6 +123,12 @@ static dpt_status load_by_name(loader *l, const dpt_weights *weights)
     dpt_map loaded_statistics = {0};
     DPT_FOR (state, l->model->states) {
         entry *found = dpt_map_get(&l->by_key, plain_name(state->name));
+        if (found && l->is_optimizers[state_at]) {
+            if (state->initial)
+                continue;
+            dpt_model_tell(l->model, &l->model->notes, "the optimiser's '%s' is also from %s, for want of an init net",
+                           state->name, l->path);
+        }
         if (state->initializers.count)
             DPT_TRY(load_initializers(l, state));
         else if (found && state->type != DPT_HANDLE)
@@ -195,7 +202,8 @@ static dpt_status load_file(loader *l, const char *path)
 {
     dpt_weights weights;
     DPT_TRY(dpt_weights_read(&l->model->arena, path, &weights));
-    *l = (loader){l->model, l->is_loaded, l->learnt_shapes, path, DPT_NEW(&l->model->arena, entry, weights.list.count)};
+    *l = (loader){l->model,         l->is_loaded, l->is_optimizers,
+                  l->learnt_shapes, path,         DPT_NEW(&l->model->arena, entry, weights.list.count)};
     for (size_t i = 0; i < weights.list.count; i++)
         l->entries[i].weight = &weights.list.items[i];
     DPT_TRY(DPT_AT(weights.by_layer ? load_by_layer(l, &weights) : load_by_name(l, &weights), "%s", path));
@@ -273,9 +281,61 @@ static dpt_status settle_fresh_layers(loader *l, bool has_weights)
     return DPT_OK;
 }
 
+enum { FROM_DATA = 1, FROM_GRADIENT = 2, IN_FORWARD = 4 };
+
+static unsigned marks_of(dpt_value *const *values, size_t count, const unsigned *marks)
+{
+    unsigned all = 0;
+    for (size_t i = 0; i < count; i++)
+        all |= values[i] ? marks[values[i]->id] : 0;
+    return all;
+}
+
+static void mark(dpt_value *const *values, size_t count, unsigned *marks, unsigned bits)
+{
+    for (size_t i = 0; i < count; i++)
+        if (values[i])
+            marks[values[i]->id] |= bits;
+}
+
+/* Clears the entry of each state that has a part in GRAPH's forward pass. */
+static void clear_forward_states(dpt_graph *graph, bool *states)
+{
+    unsigned *marks = DPT_VALUE_TABLE(graph, unsigned);
+    mark(graph->inputs.items, graph->inputs.count, marks, FROM_DATA);
+    DPT_FOR (op, graph->ops)
+        mark(op->outputs, op->output_count, marks,
+             marks_of(op->inputs, op->input_count, marks) |
+                 (op->role == DPT_GRADIENT || dpt_op_is_gradient(op) ? FROM_GRADIENT : 0));
+    for (size_t at = graph->ops.count; at--;) {
+        const dpt_op *op = graph->ops.items[at];
+        unsigned results = marks_of(op->outputs, op->output_count, marks);
+        if (results == FROM_DATA || results & IN_FORWARD)
+            mark(op->inputs, op->input_count, marks, IN_FORWARD);
+    }
+    DPT_FOR (value, graph->state_values)
+        if (value && marks[value->id] & IN_FORWARD)
+            states[value->state->index] = false;
+}
+
+/* By state index: the momenta, counters and rates of a net with its own updates, which no forward pass reads. */
+static const bool *find_optimizer_states(dpt_model *model)
+{
+    bool *states = DPT_NEW(&model->arena, bool, model->states.count);
+    if (model->options.forward_only || !dpt_graph_has_gradient_ops(model->step))
+        return states;
+    DPT_FOR (value, model->step->state_values)
+        if (value)
+            states[value->state->index] = true;
+    dpt_graph_list graphs = dpt_model_graphs(model);
+    DPT_FOR (graph, graphs)
+        clear_forward_states(graph, states);
+    return states;
+}
+
 dpt_status dpt_pass_load_weights(dpt_model *model)
 {
-    loader l = {model, DPT_NEW(&model->arena, bool, model->states.count)};
+    loader l = {model, DPT_NEW(&model->arena, bool, model->states.count), find_optimizer_states(model)};
     dpt_strings paths = model->options.weights.count ? model->options.weights : model->solver.weights;
     DPT_FOR (path, paths)
         DPT_TRY(load_file(&l, path));
