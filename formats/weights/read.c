@@ -125,8 +125,9 @@ static bool is_safetensors(dpt_bytes bytes)
     return bytes.size > 8 && bytes.data[8] == '{' && !memcmp(bytes.data + 4, "\0\0\0\0", 4);
 }
 
-static dpt_status read_tensor(dpt_arena *arena, json_t *entry, dpt_bytes data, dpt_array *out)
+static dpt_status read_tensor(dpt_arena *arena, json_t *entry, dpt_bytes data, dpt_weight *weight)
 {
+    dpt_array *out = &weight->array;
     const char *dtype;
     json_t *shape;
     json_int_t begin, end;
@@ -136,7 +137,14 @@ static dpt_status read_tensor(dpt_arena *arena, json_t *entry, dpt_bytes data, d
     if (begin < 0 || end < begin || (uint64_t)end > data.size)
         return dpt_error("its data lies outside the file; check that this is all of it");
     if (!dpt_has_word("F16 BF16 F32 F64 I32 I64", dtype))
-        return dpt_error("expected a dtype of F16, BF16, F32, F64, I32 or I64, found '%s'", dtype);
+        weight->unfit =
+            dpt_arena_format(arena, "expected a dtype of F16, BF16, F32, F64, I32 or I64, found '%s'", dtype);
+    else if (begin == end || json_array_size(shape) > DPT_MAX_RANK)
+        weight->unfit = begin == end ? "it is empty" : "it has too many dimensions";
+    if (weight->unfit) {
+        *out = (dpt_array){out->name, DPT_UINT8, .data = ""};
+        return DPT_OK;
+    }
     dpt_encoding from = {dtype[0] == 'I'   ? 'i'
                          : dtype[0] == 'B' ? DPT_BFLOAT_KIND
                                            : 'f',
@@ -169,8 +177,8 @@ static dpt_status read_safetensors(dpt_arena *arena, dpt_bytes bytes, dpt_weight
         dpt_weight weight = {{dpt_arena_format(arena, "%s", json_object_iter_key(at))}};
         if (dpt_equal(weight.array.name, "__metadata__"))
             continue;
-        status = DPT_AT(read_tensor(arena, json_object_iter_value(at), data, &weight.array), "tensor '%s'",
-                        weight.array.name);
+        status =
+            DPT_AT(read_tensor(arena, json_object_iter_value(at), data, &weight), "tensor '%s'", weight.array.name);
         DPT_PUSH(arena, out->list, weight);
     }
     json_decref(header);

@@ -9,8 +9,9 @@
 
 /* Real numbers of any width have become floats. */
 typedef struct dpt_weight {
-    dpt_array array; /* from a caffemodel, its name is the layer's */
-    size_t index;    /* of the blob in that layer */
+    dpt_array array;   /* from a caffemodel, its name is the layer's */
+    size_t index;      /* of the blob in that layer */
+    const char *unfit; /* why no state can take it, or NULL; its array is then a dummy */
 } dpt_weight;
 
 typedef struct dpt_weights {

@@ -58,6 +58,8 @@ static dpt_status load(loader *l, dpt_state *state, const dpt_shape *shape, entr
     const dpt_array *stored = &found->weight->array;
     if (state->is_new_head)
         return DPT_OK;
+    if (found->weight->unfit)
+        return DPT_AT(dpt_error("%s", found->weight->unfit), "tensor '%s'", stored->name);
     if (!dpt_shape_known(shape)) {
         state->shape = stored->shape;
         state->type = stored->type;

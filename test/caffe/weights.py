@@ -225,4 +225,12 @@ def test_several_files():
         same_weights(loads(*flags)[1], ALL)
 
 
+def test_unused_tensors_of_any_kind():
+    odd = {"mask": ("BOOL", np.ones(3, bool)), "none": ("F32", B1[:0]), "deep": ("F32", B1.reshape([1] * 11 + [5]))}
+    write_safetensors("odd", **odd, **{name: ("F32", array) for name, array in ALL.items()})
+    said, weights = loads("odd")
+    says(said, "not used from odd: mask, none, deep")
+    same_weights(weights, ALL)
+
+
 run_cases(globals())
