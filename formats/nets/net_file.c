@@ -1,5 +1,6 @@
 #include "formats/nets/net_file.h"
 
+#include "formats/nets/other_files.h"
 #include "formats/onnx/model.h"
 #include "formats/protobuf/message.h"
 #include "formats/protobuf/wire.h"
@@ -200,6 +201,11 @@ dpt_status dpt_net_file_read(dpt_arena *arena, const char *path, dpt_net_file *o
     dpt_status status = DPT_AT(refuse_foreign(bytes), "%s", path);
     if (!status)
         status = out_file->is_text ? read_text(arena, bytes, out_file) : read_binary(arena, bytes, out_file);
+    const char *kind = status ? dpt_other_file_kind(bytes) : NULL;
+    if (kind) {
+        dpt_status_free(status);
+        status = DPT_AT(dpt_error(EXPECTED ", found %s", kind), "%s", path);
+    }
     dpt_file_unmap(&mapped);
     return status;
 }

@@ -233,4 +233,18 @@ def test_unused_tensors_of_any_kind():
     same_weights(weights, ALL)
 
 
+def test_files_of_other_kinds_are_named():
+    minidb("store", [saved_blob("fc1_w", W1)])
+    write_safetensors("tensors", fc1_b=("F32", B1))
+    for kind, data in {
+        "a minidb": Path("store").read_bytes(),
+        "safetensors": Path("tensors").read_bytes(),
+        "a Caffe solver state": field(1, 9) + field(2, b"a.caffemodel") + field(3, field(5, bytes(8))) + field(4, 0),
+        "one Caffe blob": b"".join(field(i, 1) for i in range(1, 5)) + field(5, bytes(4)),
+        "a file that PyTorch saved": b"PK\3\4" + bytes(26) + b"model/data.pkl",
+    }.items():
+        Path("other").write_bytes(data)
+        says(run("dpt-compile", "other", "-o", "plan", status=1), f"found {kind}")
+
+
 run_cases(globals())
