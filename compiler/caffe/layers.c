@@ -144,7 +144,7 @@ static dpt_status build_silence(dpt_caffe_layer *layer)
 
 #define ANY DPT_CAFFE_ANY
 static const dpt_caffe_type types[] = {
-    {"Accuracy", dpt_caffe_accuracy, 2, 2, 1, 1, .as_is = 2},
+    {"Accuracy", dpt_caffe_accuracy, 2, 2, 1, 2, .as_is = 2},
     {"BatchNorm", dpt_caffe_batch_norm, 1, 1, 1, 1},
     {"Bias", dpt_caffe_bias, 1, 2, 1, 1},
     {"Concat", dpt_caffe_concat, 1, ANY, 1, 1},

@@ -104,6 +104,9 @@ dpt_status dpt_caffe_accuracy(dpt_caffe_layer *layer)
         count = count_valid(layer, c.label, p->ignore_label);
     }
     layer->tops[0] = dpt_caffe_add(layer, DPT_OP_ACCURACY, DPT_IN(layer->bottoms[0], c.label, count), "", c.attrs);
+    if (layer->top_count > 1)
+        dpt_model_tell(layer->model, &layer->model->notes, "'%s', the accuracy of each class, is left out of %s",
+                       layer->top_names[1], layer->net->trains ? "training" : "the TEST phase");
     return DPT_OK;
 }
 

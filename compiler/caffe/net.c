@@ -95,6 +95,12 @@ static dpt_status unknown_bottom(const dpt_caffe_net *net, const char *name)
                      phase, name);
 }
 
+static dpt_status not_computed(const blob *top)
+{
+    return dpt_error("dpt does not compute '%s', a further top of layer '%s'; remove what uses it", top->name,
+                     top->writer);
+}
+
 static dpt_status read_bottoms(dpt_caffe_layer *layer, const dpt_caffe_type *type)
 {
     const Caffe__LayerParameter *def = layer->def;
@@ -104,6 +110,10 @@ static dpt_status read_bottoms(dpt_caffe_layer *layer, const dpt_caffe_type *typ
             return unknown_bottom(layer->net, def->bottom[i]);
         bottom->is_read = true;
         dpt_value *value = bottom->value;
+        if (!value && !type->most_tops)
+            continue;
+        if (!value)
+            return not_computed(bottom);
         if (def->n_propagate_down && !def->propagate_down[i] && value->producer)
             value = dpt_build(&layer->builder, DPT_OP_STOP_GRADIENT, DPT_IN(value), value->name, DPT_NO_ATTRS);
         bool as_is = i < 8 && (type->as_is >> i & 1);
@@ -143,6 +153,8 @@ static dpt_status write_tops(dpt_caffe_layer *layer, const dpt_caffe_type *type)
         }
         *top = (blob){name, layer->name, layer->tops[i]};
         float weight = def->n_loss_weight ? def->loss_weight[i] : (float)(type->is_loss && i == 0);
+        if (!top->value && (weight != 0 || dpt_options_keep(&layer->model->options, name)))
+            return not_computed(top);
         net->has_loss |= weight != 0;
         if (weight != 0 && !layer->model->options.forward_only)
             add_loss(layer, top->value, weight);
@@ -228,7 +240,7 @@ static dpt_status add_outputs(dpt_caffe_net *net)
 {
     const dpt_model *model = net->import->model;
     DPT_FOR (top, net->blob_list)
-        if ((!top->is_read && top->value->producer) || dpt_options_keep(&model->options, top->name))
+        if ((!top->is_read && top->value && top->value->producer) || dpt_options_keep(&model->options, top->name))
             dpt_graph_output(net->graph, top->name, DPT_OUTPUT_BLOB, top->value);
     DPT_FOR (name, model->options.outputs)
         if (net->graph == model->step && !dpt_map_get(&net->blobs, name))

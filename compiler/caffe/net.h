@@ -38,7 +38,7 @@ typedef struct dpt_caffe_layer {
     dpt_builder builder;
     const char *name;
     bool is_test;
-    dpt_value **bottoms, **tops; /* the rule sets the tops */
+    dpt_value **bottoms, **tops; /* the rule sets the tops, but for any that dpt does not compute */
     const char *const *top_names;
     size_t bottom_count, top_count;
     size_t param_count;

@@ -225,4 +225,13 @@ def test_a_nan_passes_through_a_fused_relu():
         assert np.isnan(y[0, :, 0, 0]).all() and y[1].min() == 0 < y[1].max()
 
 
+def test_accuracy_by_class_is_left_out():
+    net = inputs(x=(4, 3), label=(4,)) + product("y", "x", 2) + layer("loss", "SoftmaxWithLoss", "y label")
+    net += layer("accuracy", "Accuracy", "y label", tops="accuracy each")
+    for more in "", layer("quiet", "Silence", "each", tops=""):
+        says(compile_net(net + more), "'each', the accuracy of each class, is left out")
+    says(compile_net(net + layer("z", "ReLU", "each"), status=1), "does not compute 'each'")
+    says(compile_net(net, "--output=each", status=1), "does not compute 'each'")
+
+
 run_cases(globals())
