@@ -7,6 +7,7 @@
 typedef struct dpt_caffe_blob {
     const char *name, *writer;
     dpt_value *value;
+    bool has_bottoms; /* of its writer */
     bool is_read;
 } blob;
 
@@ -151,7 +152,7 @@ static dpt_status write_tops(dpt_caffe_layer *layer, const dpt_caffe_type *type)
             dpt_map_set(arena, &net->blobs, name, top);
             DPT_PUSH(arena, net->blob_list, top);
         }
-        *top = (blob){name, layer->name, layer->tops[i]};
+        *top = (blob){name, layer->name, layer->tops[i], def->n_bottom > 0};
         float weight = def->n_loss_weight ? def->loss_weight[i] : (float)(type->is_loss && i == 0);
         if (!top->value && (weight != 0 || dpt_options_keep(&layer->model->options, name)))
             return not_computed(top);
@@ -236,6 +237,19 @@ static dpt_status add_net_inputs(dpt_caffe_net *net)
     return def->n_input ? add_layer(net, &layer, net->file->path) : DPT_OK;
 }
 
+/* A layer that changes nothing has no op. If it passes an input on as a result, it needs one. */
+static dpt_status copy_passed_inputs(dpt_caffe_net *net)
+{
+    DPT_FOR (top, net->blob_list) {
+        if (top->is_read || !top->has_bottoms || !top->value || !top->value->input)
+            continue;
+        dpt_builder builder = {net->graph, top->writer, net->file->path};
+        top->value = dpt_build(&builder, DPT_OP_COPY, DPT_IN(top->value), top->name, DPT_NO_ATTRS);
+        DPT_TRY(builder.status);
+    }
+    return DPT_OK;
+}
+
 static dpt_status add_outputs(dpt_caffe_net *net)
 {
     const dpt_model *model = net->import->model;
@@ -260,6 +274,7 @@ dpt_status dpt_caffe_net_build(dpt_caffe_net *net)
                              dpt_caffe_layer_name(def), def->type ? def->type : "");
         DPT_TRY(add_layer(net, def, origin));
     }
+    DPT_TRY(copy_passed_inputs(net));
     if (!net->graph->ops.count)
         return DPT_AT(dpt_error("no layer computes anything in the %s phase; check the include rules and the stages",
                                 net->phase == CAFFE__PHASE__TRAIN ? "TRAIN" : "TEST"),

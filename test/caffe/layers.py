@@ -234,4 +234,12 @@ def test_accuracy_by_class_is_left_out():
     says(compile_net(net, "--output=each", status=1), "does not compute 'each'")
 
 
+def test_a_layer_that_changes_nothing_keeps_its_output():
+    np.save("x.npy", X)
+    for kind in "Power", "Split", "Concat":
+        compile_net(inputs(x=X.shape) + layer("y", kind, "x"), "--forward-only", "--devices=2")
+        run("dpt-run", "plan", "--feed=x=x.npy", "--fetch=y=y.npy")
+        same(np.load("y.npy"), X)
+
+
 run_cases(globals())
