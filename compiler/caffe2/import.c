@@ -182,6 +182,12 @@ static dpt_status add_op(importer *im, dpt_caffe2_op op)
         def.input = def.output;
         def.n_input = def.n_output;
     }
+    if (dpt_equal(def.type, "ResizeLike")) /* it reads none, but as a gradient it inherits its forward op's */
+        def.n_arg = 0;
+    if (dpt_equal(def.type, "CopyOnDeviceLike") && def.n_input == 2) { /* the second only names a device */
+        def.type = "Copy";
+        def.n_input = 1;
+    }
     if (!def.n_output)
         dpt_model_tell(model, &model->warnings, "%s writes no blob, and is left out", op.origin);
     dpt_value **inputs = DPT_NEW(&model->arena, dpt_value *, def.n_input + def.n_output),
