@@ -12,6 +12,7 @@ typedef struct {
     dpt_map initial;   /* name -> value of the init graph */
     dpt_map databases; /* name -> CreateDB */
     dpt_map read_databases;
+    const dpt_value *placeholder; /* of the init graph: the one that gave an input its shape */
     /* Of the net being imported: */
     const dpt_caffe2_net *net;
     dpt_graph *graph;
@@ -120,10 +121,12 @@ static dpt_status define(importer *im, first_read read, dpt_value **out_value)
                          given->shape, out_value);
     dpt_state *state = dpt_map_get(&model->states_by_name, read.name);
     dpt_value *initial = dpt_map_get(&im->initial, read.name);
-    if (!state && initial && is_placeholder(im, read))
-        return initial->shape.rank >= 2 && !is_label(read)
-                   ? add_input(im, read.name, initial->type, initial->shape, out_value)
-                   : add_unshaped_input(im, read, out_value);
+    if (!state && initial && is_placeholder(im, read)) {
+        if (initial->shape.rank < 2 || is_label(read))
+            return add_unshaped_input(im, read, out_value);
+        im->placeholder = initial;
+        return add_input(im, read.name, initial->type, initial->shape, out_value);
+    }
     if (!state && !initial) {
         bool has_inputs = model->options.inputs.count > 0;
         bool like_state =
@@ -283,6 +286,17 @@ static dpt_status add_test_net(importer *im, const char *path)
     return add_outputs(im, &net->outputs);
 }
 
+/* An exporter that does not know an input's shape fills it with one number. */
+static dpt_status blame_placeholder(const dpt_value *placeholder, dpt_status status)
+{
+    if (!status || !placeholder || dpt_shape_count(&placeholder->shape) != 1)
+        return status;
+    dpt_status wider =
+        dpt_error("%s; the init net has '%s' as %s, so give its true shape as --input %s=32x3x224x224", status->message,
+                  placeholder->name, dpt_shape_text(&placeholder->shape).text, placeholder->name);
+    return dpt_status_first(status->place ? DPT_AT(wider, "%s", status->place) : wider, status);
+}
+
 dpt_status dpt_import_caffe2(dpt_model *model, const dpt_net_file *file)
 {
     dpt_caffe2_net init = {0}, step = {0};
@@ -292,7 +306,8 @@ dpt_status dpt_import_caffe2(dpt_model *model, const dpt_net_file *file)
     DPT_TRY(dpt_caffe2_refuse_parallel(&model->arena, &step));
     DPT_TRY(add_net(&im, &init, model->init));
     im.initial = im.blobs;
-    DPT_TRY(add_net(&im, &step, model->step));
+    dpt_status status = add_net(&im, &step, model->step);
+    DPT_TRY(blame_placeholder(im.placeholder, status));
     DPT_TRY(bind_state_writes(&im));
     DPT_TRY(add_outputs(&im, &step.outputs));
     DPT_TRY(add_outputs(&im, &model->options.outputs));
