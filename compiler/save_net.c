@@ -18,8 +18,11 @@ static void drop_blobs(Caffe__NetParameter *net)
 {
     for (size_t i = 0; i < net->n_layer; i++)
         net->layer[i]->n_blobs = 0;
-    for (size_t i = 0; i < net->n_layers; i++)
+    for (size_t i = 0; i < net->n_layers; i++) {
         net->layers[i]->n_blobs = 0;
+        if (net->layers[i]->layer)
+            net->layers[i]->layer->n_blobs = 0;
+    }
 }
 
 /* A Caffe2 net has its sizes only in its weights, but a Caffe layer states them. */
@@ -34,6 +37,9 @@ static dpt_status resize_new_heads(dpt_model *model)
     DPT_FOR (layer, layers) {
         if (!dpt_map_get(&heads, dpt_caffe_layer_name(layer)))
             continue;
+        const Caffe__NetParameter *net = model->file.caffe_net;
+        if (net->n_layers && net->layers[layer_at]->layer)
+            net->layers[layer_at]->layer->num_output = (uint32_t)model->options.num_labels;
         if (layer->inner_product_param)
             layer->inner_product_param->num_output = (uint32_t)model->options.num_labels;
         if (layer->convolution_param)

@@ -12,6 +12,9 @@ const char *dpt_caffe_find(dpt_arena *arena, const char *named_in, const char *p
 typedef DPT_VEC(Caffe__LayerParameter *) dpt_caffe_layers;
 DPT_MUST_USE dpt_status dpt_caffe_upgrade(dpt_arena *arena, const Caffe__NetParameter *net,
                                           dpt_caffe_layers *out_layers);
+/* Its part for the V0 layer at INDEX. LAYER already has the bottoms and the tops. */
+DPT_MUST_USE dpt_status dpt_caffe_upgrade_v0(dpt_arena *arena, const Caffe__NetParameter *net, size_t index,
+                                             Caffe__LayerParameter *layer);
 
 /* Its name, or if it has none, that of its first top. */
 const char *dpt_caffe_layer_name(const Caffe__LayerParameter *layer);

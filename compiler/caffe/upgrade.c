@@ -87,15 +87,19 @@ dpt_status dpt_caffe_upgrade(dpt_arena *arena, const Caffe__NetParameter *net, d
         return dpt_error("found both 'layer' and the older 'layers'; write them all as 'layer'");
     for (size_t i = 0; i < net->n_layers; i++) {
         const Caffe__V1LayerParameter *old = net->layers[i];
-        if (old->layer)
-            return dpt_error(
-                "this net is in Caffe's V0 format, of 2013; convert it with Caffe's upgrade_net_proto_text "
-                "or upgrade_net_proto_binary");
         Caffe__LayerParameter *layer = dpt_message_new(arena, &caffe__layer_parameter__descriptor);
         copy_namesakes(old, layer);
         layer->type = (size_t)old->type < DPT_COUNT(type_names) ? type_names[old->type]
                                                                 : dpt_arena_format(arena, "%d", (int)old->type);
-        gather_params(arena, old, layer);
+        Caffe__V1LayerParameter rates = *old;
+        if (old->layer) {
+            DPT_TRY(dpt_caffe_upgrade_v0(arena, net, i, layer));
+            rates.blobs_lr = old->layer->blobs_lr;
+            rates.n_blobs_lr = old->layer->n_blobs_lr;
+            rates.weight_decay = old->layer->weight_decay;
+            rates.n_weight_decay = old->layer->n_weight_decay;
+        }
+        gather_params(arena, &rates, layer);
         move_transform(arena, layer);
         DPT_PUSH(arena, *out_layers, layer);
     }

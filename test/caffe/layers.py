@@ -242,4 +242,26 @@ def test_a_layer_that_changes_nothing_keeps_its_output():
         same(np.load("y.npy"), X)
 
 
+def test_v0_gives_what_todays_format_does():
+    fill = 'num_output: 4 weight_filler { type: "xavier" }'
+    old = 'input: "x" input_dim: [4, 4, 5, 5] layers { layer { type: "padding" pad: 1 } bottom: "x" top: "wide" }'
+    new = inputs(x=X.shape)
+    for name, bottom, settings, kind, more in [
+        ("conv", "wide", f"{fill} kernelsize: 3 blobs_lr: 2", "Convolution", f"convolution_param {{ {fill} kernel_size: 3 pad: 1 }} param {{ lr_mult: 2 }}"),
+        ("pool", "conv", "pool: AVE kernelsize: 3 stride: 2", "Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 }"),
+        ("lrn", "pool", "local_size: 3 k: 2", "LRN", "lrn_param { local_size: 3 k: 2 }"),
+        ("innerproduct", "lrn", f"{fill} biasterm: false", "InnerProduct", f"inner_product_param {{ {fill} bias_term: false }}"),
+        ("softmax", "innerproduct", "", "Softmax", ""),
+    ]:  # fmt: skip
+        old += f'layers {{ layer {{ name: "{name}" type: "{name}" {settings} }} bottom: "{bottom}" top: "{name}" }}'
+        new += layer(name, kind, bottom.replace("wide", "x"), more)
+    saved = []
+    for net in new, old:
+        compile_net(net, "--num-labels=3", "--save-net=saved")
+        run_plan("--iters=2", "--save=out.caffemodel", x=X, label=np.array([0, 1, 2, 0]))
+        saved.append(Path("out.caffemodel").read_bytes())
+        says(Path("saved").read_text(), "num_output: 3")
+    assert saved[0] == saved[1]
+
+
 run_cases(globals())

@@ -113,7 +113,8 @@ def test_nets():
     refused(INPUT + "\0" + HEAD, f"control character at byte {len(INPUT)}")
     refused(INPUT + layer("x", "ReLU", "data", "relu_param { hole: 1 }"), "net.prototxt:2:", '"hole"')
     refused(INPUT + 'layers { name: "x" type: RELU }', "both 'layer' and the older 'layers'")
-    refused('layers { layer { name: "x" type: "relu" } }', "V0 format")
+    padding = 'layers { layer { type: "padding" } bottom: "data" top: "wide" }'
+    refused(padding + 'layers { layer { name: "x" type: "relu" } bottom: "wide" }', "'x' reads a padding layer")
     refused('input: "data" input_dim: [4, 2]\n' + HEAD, "four input_dim")
     refused(INPUT + layer("x", "ReLU", "data", "include { phase: TEST }"), "no layer computes anything in the TRAIN")
     write_caffemodel("weights", score=[np.zeros(3, np.float32)])
