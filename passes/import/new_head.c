@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* What lies downstream of a value. */
 enum { REACHES_LAYER = 1, REACHES_CLASSES = 2 };
@@ -80,12 +81,28 @@ static dpt_status resize(dpt_model *model, dpt_state *state, int axis)
     return DPT_OK;
 }
 
+/* A class whose scores a Relu cuts off everywhere gets no gradient again. A trained net's features are large enough for
+ * xavier weights, or the first steps, to do that to most classes. So these start as SqueezeNet's own do. */
+static dpt_status start_small(dpt_model *model, const dpt_op *head, dpt_state *weight)
+{
+    const float bound = 0.01F * sqrtf(3); /* a deviation of 0.01 */
+    if (isnan(model->options.lr) && !model->solver.path)
+        dpt_model_tell(model, &model->warnings,
+                       "a ReLU follows the new layer '%s', and may shut it off for good at the default rate; give --lr "
+                       "0.001 or less",
+                       head->layer);
+    return dpt_model_fill(model, weight, DPT_OP_UNIFORM_FILL,
+                          DPT_ATTRS(DPT_NUMBER("min", -bound), DPT_NUMBER("max", bound)));
+}
+
 static dpt_status refill(dpt_model *model, const dpt_op *head)
 {
     dpt_state *weight = dpt_weight_behind(DPT_INPUT(head, "w")), *bias = dpt_weight_behind(DPT_INPUT(head, "bias"));
     if (!weight->is_new_head) {
         DPT_TRY(resize(model, weight, output_axis(head)));
         DPT_TRY(dpt_model_fill_head(model, weight, false));
+        if (dpt_op_is(DPT_OUTPUT(head, "y")->last_reader, DPT_OP_RELU) && !model->options.forward_only)
+            DPT_TRY(start_small(model, head, weight));
     }
     if (bias && !bias->is_new_head) {
         DPT_TRY(resize(model, bias, 0));
@@ -146,6 +163,7 @@ dpt_status dpt_pass_new_head(dpt_model *model)
     if (dpt_graph_has_gradient_ops(model->step))
         return DPT_AT(dpt_error("--num-labels needs a net with no gradient or update ops; give the predict net"), "%s",
                       model->file.path);
+    dpt_graph_count_uses(model->step);
     dpt_op_list heads = find_heads(model->step);
     if (!heads.count)
         return DPT_AT(dpt_error("--num-labels needs a last layer that is an FC or a Conv, and found none"), "%s",

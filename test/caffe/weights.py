@@ -247,4 +247,11 @@ def test_files_of_other_kinds_are_named():
         says(run("dpt-compile", "other", "-o", "plan", status=1), f"found {kind}")
 
 
+def test_a_new_head_before_a_relu_starts_small():
+    net = DEPLOY[: DEPLOY.rindex("layer {")] + layer("relu", "ReLU", "fc2") + layer("prob", "Softmax", "relu")
+    says(compile_net(net, "--num-labels=2"), "a ReLU follows the new layer 'fc2'", "--lr")
+    assert "a ReLU follows" not in compile_net(net, "--num-labels=2", "--lr=0")
+    assert 0 < abs(initial_weights()["fc2_w"]).max() < 0.02
+
+
 run_cases(globals())
