@@ -184,10 +184,11 @@ void dpt_onnx_add_inputs(dpt_algebra *algebra, const Onnx__GraphProto *graph, dp
         dpt_shape shape = shape_of(algebra, inputs, &in), all = shape;
         all.dims[0] = batch;
         all = dpt_checked_shape(algebra, all.dims, (size_t)all.rank);
-        dpt_term *term =
-            dpt_shape_count(&shape)
-                ? dpt_term_of(algebra, dpt_graph_input(model->step, in.name, fed_type(in.type), all), domain)
-                : dpt_constant(algebra, domain, shape, dpt_new_numbers(algebra, shape));
-        dpt_map_set(&model->arena, terms, in.name, term);
+        dpt_value *fed = dpt_shape_count(&shape) ? dpt_graph_input(model->step, in.name, fed_type(in.type), all) : NULL;
+        if (fed && domain == DPT_TRUTH)
+            fed->input->classes = 2;
+        dpt_map_set(&model->arena, terms, in.name,
+                    fed ? dpt_term_of(algebra, fed, domain)
+                        : dpt_constant(algebra, domain, shape, dpt_new_numbers(algebra, shape)));
     }
 }

@@ -312,7 +312,9 @@ dpt_term *dpt_term_of(dpt_algebra *algebra, dpt_value *value, dpt_domain domain)
     dpt_type type = domain == DPT_INTEGER ? DPT_INT64 : DPT_FLOAT;
     if (value->type != type)
         value = dpt_emit(algebra, DPT_OP_CAST, DPT_IN(value), DPT_ATTRS(DPT_TEXT("to", dpt_type_name(type))));
-    return keep((dpt_term){algebra, domain, shape, shape, NULL, value, varies});
+    dpt_term *term =
+        keep((dpt_term){algebra, domain == DPT_TRUTH ? DPT_REAL : domain, shape, shape, NULL, value, varies});
+    return dpt_convert(term, domain); /* any byte but 0 is true */
 }
 
 dpt_value *dpt_value_of(dpt_term *x, const char *name)
