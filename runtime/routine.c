@@ -59,6 +59,11 @@ static dpt_status check_labels(const dpt_routine *routine, const dpt_run_info *i
     if (!info->faulty_op)
         return DPT_OK;
     const Dpt__Op *op = program->ops[info->faulty_op - 1];
+    if (!info->faulty_classes)
+        return DPT_AT(dpt_error("dpt computes exactly only with integers below 2^53, and found %" PRId64
+                                "; hash or renumber such ids before they are fed",
+                                info->faulty_label),
+                      "%s", op->origin);
     bool is_index = dpt_slot_find(dpt_plan_signature(op)->inputs, "index");
     return DPT_AT(dpt_error("expected %s from 0 to %" PRId32 ", found %" PRId64 " in %s batch %" PRId64
                             "; check the data, %s",

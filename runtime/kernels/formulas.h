@@ -26,7 +26,7 @@ typedef struct dpt_run_info {
     int32_t is_first;   /* batch of its update */
     int32_t wants_stop; /* this shard does */
     /* A kernel that finds a label or an index out of range writes these: one more than its op's index, how many values
-     * there are, and the one that it found. */
+     * there are (0 for an integer that is too large to compute with), and the one that it found. */
     int32_t faulty_op, faulty_classes;
     int64_t faulty_label;
 } dpt_run_info;

@@ -6,7 +6,7 @@
 typedef struct {
     dpt_walk walk; /* through a, b and c; y and dy are whole */
     dpt_function function;
-    int types[DPT_WALKERS], y_type;
+    int types[DPT_WALKERS], y_type, op;
 } map_settings;
 
 DPT_PORTABLE void map_run(dpt_function function, float *y, const float *as, const float *bs, const float *cs,
@@ -67,6 +67,11 @@ DPT_MAP(map_any, void *y, const void *as, const void *bs, const void *cs, const 
         double x[DPT_WALKERS];
         for (int k = 0; k < DPT_WALKERS; k++)
             x[k] = dpt_load(operands[k], s->types[k], starts[k] + i * s->walk.strides[k][0]);
+        if (s->types[0] == DPT_AS_INT64 && fabs(x[0]) >= 9007199254740992.0) { /* 2^53: it may have been rounded */
+            a->run->faulty_op = s->op + 1;
+            a->run->faulty_classes = 0;
+            a->run->faulty_label = ((const int64_t *)as)[starts[0] + i * s->walk.strides[0][0]];
+        }
         int64_t at = row * a->columns + i;
         dpt_store(y, s->y_type, at, dpt_function_apply(s->function, x[0], x[1], x[2], dys ? dys[at] : 0));
     }
@@ -92,7 +97,7 @@ static int64_t layout(dpt_node *node, const dpt_shape *shape)
 static void map(dpt_node *node)
 {
     const char *function = dpt_plan_text(node->op, "function");
-    map_settings s = {.function = dpt_function_find(function)};
+    map_settings s = {.function = dpt_function_find(function), .op = node->index};
     if (s.function == DPT_FUNCTION_COUNT)
         dpt_node_check(node, dpt_error("there is no kernel for the function '%s'; upgrade dpt", function));
     dpt_shape shape = dpt_output_shape(node, "y");

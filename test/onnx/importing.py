@@ -94,4 +94,13 @@ def test_an_index_outside_its_table_ends_the_run():
     says(text, f"(Gather 'y'): error: expected an index from 0 to 3, found {1 << 40}")
 
 
+def test_an_integer_that_would_be_rounded_ends_the_run():
+    ends = {"x": ("int64", ["batch"])}, {"y": None}
+    save("model.onnx", graph([node("Mod", "x seven", "y")], *ends, {"seven": np.array(7)}))
+    ids = np.array([-1, 8, 9, (1 << 53) - 1])
+    same(forward(x=ids), ids % 7)
+    np.save("x.npy", ids + 2)
+    says(run("dpt-run", "plan", "--feed=x=x.npy", "--fetch=y=y.npy", status=1), f"below 2^53, and found {ids[3] + 2}")
+
+
 run_cases(globals())
