@@ -157,7 +157,7 @@ static dpt_status write_tops(dpt_caffe_layer *layer, const dpt_caffe_type *type)
         if (!top->value && (weight != 0 || dpt_options_keep(&layer->model->options, name)))
             return not_computed(top);
         net->has_loss |= weight != 0;
-        if (weight != 0 && !layer->model->options.forward_only)
+        if (weight != 0 && top->value && !layer->model->options.forward_only)
             add_loss(layer, top->value, weight);
     }
     return DPT_OK;
