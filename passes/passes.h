@@ -28,6 +28,7 @@ dpt_pass dpt_pass_number_streams;
 dpt_pass dpt_pass_remove_dead_code;
 dpt_pass dpt_pass_find_missing;
 dpt_pass dpt_pass_place;
+dpt_pass dpt_pass_count_labels;
 dpt_pass dpt_pass_assign_roles;
 dpt_pass dpt_pass_mix_precision;
 dpt_pass dpt_pass_scale_loss;

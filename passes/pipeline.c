@@ -37,6 +37,7 @@ static const struct {
     {"remove-dead-code", dpt_pass_remove_dead_code},
     {"find-missing", dpt_pass_find_missing},
     {"place", dpt_pass_place},
+    {"count-labels", dpt_pass_count_labels, .needs_runtime = true},
     {"assign-roles", dpt_pass_assign_roles},
     {"mix-precision",
      dpt_pass_mix_precision}, /* before the reference is kept, so that --check compares like with like */

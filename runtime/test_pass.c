@@ -9,8 +9,36 @@ typedef struct {
     const dpt_loaded *loaded;
     dpt_loader *loader;
     int64_t first, batches;
-    double *sums; /* by device, then by output: each batch's value times its rows */
+    double *sums; /* by device, then by output: each batch's value times its weight */
 } deal;
+
+static bool has_kind(const Dpt__Program *program, size_t output, Dpt__Output__Kind kind)
+{
+    return output < program->n_outputs && program->outputs[output]->kind == kind;
+}
+
+static void add_batch(const Dpt__Program *program, const float *scalars, double *sums)
+{
+    for (size_t i = 0; i < program->n_outputs; i++) {
+        double weight = has_kind(program, i + 1, DPT__OUTPUT__KIND__COUNT) ? scalars[i + 1]
+                        : has_kind(program, i, DPT__OUTPUT__KIND__COUNT)   ? 1
+                                                                         : (double)(program->rows ? program->rows : 1);
+        sums[i] += weight != 0 ? weight * scalars[i] : 0; /* a mean of no labels may be NaN */
+    }
+}
+
+/* Turns the sums of a whole pass into means. */
+static void take_means(const Dpt__Program *program, int64_t samples, double *values)
+{
+    for (size_t i = 0, whole = 0; i < program->n_outputs; i++) {
+        double weight = has_kind(program, i + 1, DPT__OUTPUT__KIND__COUNT) ? values[i + 1] : (double)samples;
+        values[i] = weight != 0 ? values[i] / weight : 0;
+        if (has_kind(program, i, DPT__OUTPUT__KIND__TERM))
+            values[whole] = (i == whole + 1 ? 0 : values[whole]) + values[i];
+        else if (!has_kind(program, i, DPT__OUTPUT__KIND__COUNT))
+            whole = i;
+    }
+}
 
 static dpt_status run_share(void *context, int index)
 {
@@ -33,8 +61,7 @@ static dpt_status run_share(void *context, int index)
         status = status ? status : dpt_stream_next(stream, &inputs);
         status = status ? status : dpt_routine_start(routine, &info, inputs, true, NULL);
         status = status ? status : dpt_routine_finish(routine, scalars);
-        for (size_t i = 0; i < routine->program->n_outputs; i++)
-            job->sums[(size_t)index * s->most_outputs + i] += (double)rows * scalars[i];
+        add_batch(routine->program, scalars, job->sums + (size_t)index * s->most_outputs);
     }
     dpt_stream_destroy(stream);
     return status;
@@ -62,12 +89,13 @@ dpt_status dpt_session_test(dpt_session *session, size_t index, int64_t pass, dp
     for (size_t i = 0; i < outputs; i++) {
         session->values[i] = 0;
         for (size_t d = 0; d < devices; d++)
-            session->values[i] += sums[d * session->most_outputs + i] / (double)(batches * rows + left_over);
+            session->values[i] += sums[d * session->most_outputs + i];
     }
     free(sums);
     DPT_TRY(status);
     if (outputs)
         DPT_TRY(dpt_world_allreduce(session->shard.world, session->values, outputs, DPT_DOUBLE));
+    take_means(whole->program, batches * rows + left_over, session->values);
     *out_result = dpt_session_result(session, whole->program);
     return DPT_OK;
 }

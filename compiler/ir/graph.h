@@ -14,7 +14,14 @@ typedef struct dpt_value dpt_value;
 typedef enum { DPT_REPLICATED, DPT_SPLIT, DPT_PARTIAL, DPT_LOCAL, DPT_SLICED } dpt_placement;
 typedef enum { DPT_FORWARD, DPT_GRADIENT, DPT_UPDATE } dpt_role;
 typedef enum { DPT_CONSTANT, DPT_PARAMETER, DPT_FROZEN, DPT_STATISTIC, DPT_OPTIMIZER } dpt_state_kind;
-typedef enum { DPT_OUTPUT_BLOB, DPT_OUTPUT_LOSS, DPT_OUTPUT_RATE, DPT_OUTPUT_STOP } dpt_output_kind;
+typedef enum {
+    DPT_OUTPUT_BLOB,
+    DPT_OUTPUT_LOSS,
+    DPT_OUTPUT_RATE,
+    DPT_OUTPUT_STOP,
+    DPT_OUTPUT_TERM,
+    DPT_OUTPUT_COUNT
+} dpt_output_kind;
 
 enum { DPT_NO_DEVICE = -1 };
 

@@ -76,7 +76,7 @@ static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *progr
     }
     for (size_t i = 0; i < program->n_outputs; i++) {
         const Dpt__Output *output = program->outputs[i];
-        REQUIRE(output->n_values > 0 && (unsigned)output->kind <= DPT__OUTPUT__KIND__STOP);
+        REQUIRE(output->n_values > 0 && (unsigned)output->kind <= DPT__OUTPUT__KIND__COUNT);
         for (size_t d = 0; d < output->n_values; d++)
             REQUIRE(output->values[d] >= 0 && is_index(output->values[d], program->n_values));
     }
@@ -209,6 +209,9 @@ static bool program_needs_format_2(const Dpt__Program *program)
             return true;
     for (size_t i = 0; program && i < program->n_sources; i++)
         if (program->sources[i]->kind == DPT__SOURCE__KIND__ARRAYS)
+            return true;
+    for (size_t i = 0; program && i < program->n_outputs; i++)
+        if (program->outputs[i]->kind > DPT__OUTPUT__KIND__STOP)
             return true;
     return false;
 }

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from datasets import datum, leveldb, pixels, png, run, run_cases, same, says
+from datasets import datum, leveldb, lmdb, pixels, png, run, run_cases, same, says
 
 RGB = pixels(10, 6, 8, 3)
 BGR = RGB[..., ::-1].transpose(0, 3, 1, 2).astype("f4")
@@ -89,6 +89,30 @@ def test_every_topology_trains_on_the_same_crops():
     assert len(alone) == 10
     same(losses("--mirror", "--devices=2", "--shards=2"), alone, within=1e-5)
     assert not np.allclose(losses(), alone, atol=1e-3)
+
+
+def test_ignored_labels_count_for_nothing_in_a_test_pass():
+    scores, labels = pixels(7, 3, 1, 1), np.array([0, 9, 9, 1, 2, 0, 9])
+    lmdb("db", [datum(x, y) for x, y in zip(scores, labels, strict=True)])
+    x, counted = scores.reshape(7, 3) / 64, labels != 9
+    losses = np.log(np.exp(x).sum(1))[counted] - x[counted, labels[counted]]
+    hits = x.argmax(1)[counted] == labels[counted]
+    for batch in 2, 4, 8:
+        Path("net").write_text(f"""
+        layer {{ name: "in" type: "Data" top: "data" top: "label" transform_param {{ scale: {1 / 64} }}
+                 data_param {{ source: "db" backend: LMDB batch_size: {batch} }} }}
+        layer {{ name: "x" type: "Bias" bottom: "data" top: "x" }}
+        layer {{ name: "a" type: "SoftmaxWithLoss" bottom: "x" bottom: "label" top: "a" loss_weight: 2
+                 loss_param {{ ignore_label: 9 }} }}
+        layer {{ name: "b" type: "SoftmaxWithLoss" bottom: "x" bottom: "label" top: "b"
+                 loss_param {{ ignore_label: 9 normalization: FULL }} }}
+        layer {{ name: "hits" type: "Accuracy" bottom: "x" bottom: "label" top: "hits"
+                 accuracy_param {{ ignore_label: 9 }} }}
+        """)
+        run("dpt-compile", "net", "-o", "plan", "--test-data=db", "--shards=2" if batch == 2 else "--devices=2")
+        run("dpt-run", "plan", "--test-only", "--log=log")
+        found = json.loads(Path("log").read_text().splitlines()[-1])
+        same([found["loss"], found["outputs"]["hits"]], [2 * losses.mean() + losses.sum() / 7, hits.mean()], 1e-5)
 
 
 run_cases(globals())
