@@ -43,7 +43,7 @@ typedef struct meta_page {
 typedef struct walk {
     dpt_records *records;
     dpt_bytes file;
-    uint64_t page_bytes, pages;
+    uint64_t page_bytes, pages; /* the file may lack the last pages, if they are free: LMDB never wrote them */
     size_t limit;
 } walk;
 
@@ -66,6 +66,12 @@ static dpt_status damaged(uint64_t page)
     return dpt_error("the LMDB is damaged, in page %" PRIu64 REMEDY, page);
 }
 
+static dpt_status cut_short(const walk *w)
+{
+    return dpt_error("the LMDB is cut short: expected %" PRIu64 " bytes, found %zu" REMEDY, w->pages * w->page_bytes,
+                     w->file.size);
+}
+
 static dpt_status add_record(const walk *w, uint64_t number, node_head node, size_t key_at)
 {
     const uint8_t *page = w->file.data + number * w->page_bytes, *value = page + key_at + node.key_bytes;
@@ -79,6 +85,9 @@ static dpt_status add_record(const walk *w, uint64_t number, node_head node, siz
         memcpy(&overflow, value, sizeof overflow);
         if (overflow >= w->pages)
             return damaged(number);
+        uint64_t last = overflow + (sizeof(page_head) + node.size - 1) / w->page_bytes;
+        if (last < overflow || last >= w->file.size / w->page_bytes)
+            return last < w->pages && last >= overflow ? cut_short(w) : damaged(number);
         value = w->file.data + overflow * w->page_bytes + sizeof(page_head);
     }
     return dpt_records_add_mapped(w->records, w->file, (dpt_bytes){page + key_at, node.key_bytes},
@@ -90,6 +99,8 @@ static dpt_status walk_page(const walk *w, uint64_t number, int depth)
 {
     if (number >= w->pages)
         return damaged(number);
+    if (number >= w->file.size / w->page_bytes)
+        return cut_short(w);
     const uint8_t *page = w->file.data + number * w->page_bytes;
     page_head head;
     memcpy(&head, page, sizeof head);
@@ -123,15 +134,17 @@ dpt_status dpt_lmdb_index(dpt_records *records, dpt_bytes file, size_t limit)
         meta = second.transaction > meta.transaction ? second : meta;
     else if (file.size >= 2 * page_bytes)
         return damaged(1);
-    if (meta.last_page >= file.size / page_bytes)
-        return dpt_error("the LMDB is cut short: expected %" PRIu64 " bytes, found %zu" REMEDY,
-                         (meta.last_page + 1) * page_bytes, file.size);
+    walk w = {records, file, page_bytes, meta.last_page + 1};
+    bool is_short = meta.last_page >= file.size / page_bytes;
+    if (file.size < 2 * page_bytes)
+        return cut_short(&w);
+    limit = is_short ? SIZE_MAX : limit; /* only a whole walk tells whether a page in use is missing */
     if (meta.main.flags & KEYS_REPEAT)
         return dpt_error("expected one record for each key, found an LMDB made with MDB_DUPSORT");
     uint64_t entries = meta.main.entries;
     if (meta.main.depth > MAX_DEPTH || entries > file.size / sizeof(node_head))
-        return damaged(0);
-    walk w = {records, file, page_bytes, meta.last_page + 1, limit <= entries ? limit : entries + 1};
+        return is_short ? cut_short(&w) : damaged(0);
+    w.limit = limit <= entries ? limit : entries + 1;
     if (entries)
         DPT_TRY(walk_page(&w, meta.main.root, meta.main.depth));
     if (records->count != (limit < entries ? limit : entries))

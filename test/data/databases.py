@@ -148,4 +148,15 @@ def test_stores_that_are_cut_or_damaged():
             says(refusal(source("lmdb")), "lmdb: error", "damaged")
 
 
+def test_an_lmdb_may_lack_its_free_pages():
+    lmdb("db", RECORDS)
+    whole, page = bytearray(Path("db/data.mdb").read_bytes()), os.sysconf("SC_PAGE_SIZE")
+    last_page = page + 136
+    whole[last_page : last_page + 8] = (len(whole) // page + 9).to_bytes(8, "little")
+    Path("db/data.mdb").write_bytes(whole)
+    same(read(source("db"), rows=300)[0], IMAGES)
+    Path("db/data.mdb").write_bytes(whole[:-page])
+    says(refusal(source("db")), "cut short")
+
+
 run_cases(globals())
