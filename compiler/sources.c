@@ -214,6 +214,18 @@ static bool takes_channels_last(const dpt_model *model, const dpt_graph *graph, 
            (dims[3] == 1 || dims[3] == 3);
 }
 
+/* The transform moves the pixels of the image alone. */
+static void warn_of_unmoved_labels(dpt_model *model, const Dpt__Transform *transform, const dpt_value *label)
+{
+    bool moves = transform->mirror || (transform->crop && transform->random_crop);
+    if (moves && dpt_shape_known(&label->shape) && dpt_shape_span(&label->shape, 1, label->shape.rank) > 1)
+        dpt_model_tell(
+            model, &model->warnings,
+            "%s moves the pixels of each image, but leaves '%s' as it is; if that holds a mask or positions, "
+            "it no longer fits its image, so leave the flag out",
+            transform->mirror ? "--mirror" : "--crop", label->name);
+}
+
 static dpt_status attach_images(dpt_model *model, dpt_graph *graph, bool is_test)
 {
     if (graph->inputs.count < 1 || graph->inputs.count > 2)
@@ -232,6 +244,8 @@ static dpt_status attach_images(dpt_model *model, dpt_graph *graph, bool is_test
     DPT_FOR (value, graph->inputs) {
         value->input->source = source;
         value->input->field = (uint32_t)value_at;
+        if (value != image)
+            warn_of_unmoved_labels(model, source->transform, value);
     }
     return DPT_OK;
 }

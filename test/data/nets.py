@@ -115,4 +115,16 @@ def test_ignored_labels_count_for_nothing_in_a_test_pass():
         same([found["loss"], found["outputs"]["hits"]], [2 * losses.mean() + losses.sum() / 7, hits.mean()], 1e-5)
 
 
+def test_a_mirror_warns_of_masks():
+    np.save("x.npy", pixels(4, 3, 4, 4))
+    np.save("y.npy", pixels(4, 4, 4) % 3)
+    run("dpt-data", "x.npy", "y.npy", "-o", "db")
+    Path("net").write_text(
+        DEPLOY + 'layer { name: "x" type: "Bias" bottom: "data" top: "x" }'
+        'layer { name: "prob" type: "Softmax" bottom: "x" top: "prob" }'
+    )
+    says(run("dpt-compile", "net", "-o", "plan", "--train-data=db", "--mirror"), "warning: --mirror moves the pixels")
+    assert "moves the pixels" not in run("dpt-compile", "net", "-o", "plan", "--train-data=db")
+
+
 run_cases(globals())
