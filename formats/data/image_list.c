@@ -4,6 +4,7 @@
 #include "support/text.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 
 static char *skip_spaces_back(const char *start, char *end)
@@ -13,14 +14,27 @@ static char *skip_spaces_back(const char *start, char *end)
     return end;
 }
 
+/* The first line tells whether the list has labels. A path may hold spaces. */
+static bool is_bare_path(dpt_arena *arena, const char *prefix, const char *line)
+{
+    return !strpbrk(line, " \t") || dpt_file_exists(dpt_arena_format(arena, "%s%s", prefix, line));
+}
+
 static dpt_status parse_line(dpt_arena *arena, const char *prefix, char *line, dpt_listed_image *image)
 {
+    if (image->lacks_label) {
+        image->path = dpt_arena_format(arena, "%s%s", prefix, line);
+        return is_bare_path(arena, prefix, line)
+                   ? DPT_OK
+                   : dpt_error("expected a path alone, as on the first line, but there is no file '%.200s'",
+                               image->path);
+    }
     char *label = line + strlen(line), *end;
     while (label > line && !isspace((unsigned char)label[-1]))
         label--;
     char *path_end = skip_spaces_back(line, label);
-    long long value = strtoll(label, &end, 10);
-    if (path_end == line || *end || value != (int32_t)value)
+    double value = strtod(label, &end);
+    if (path_end == line || *end || value != trunc(value) || value < INT32_MIN || value > INT32_MAX)
         return dpt_error("expected a path, a space and an integer label, found '%.200s'", line);
     image->path = dpt_arena_format(arena, "%s%.*s", prefix, (int)(path_end - line), line);
     image->label = (int32_t)value;
@@ -36,10 +50,17 @@ static dpt_status parse_lines(dpt_arena *arena, const char *path, const char *pr
         *skip_spaces_back(line, line + strlen(line)) = '\0';
         if (!*line)
             continue;
+        image.lacks_label = list->count ? list->items[0].lacks_label : is_bare_path(arena, prefix, line);
         DPT_TRY(DPT_AT(parse_line(arena, prefix, line, &image), "%s:%u", path, number));
         DPT_PUSH(arena, *list, image);
     }
     return list->count ? DPT_OK : DPT_AT(dpt_error("the list names no images"), "%s", path);
+}
+
+void dpt_image_list_warn(const dpt_image_list *list, const char *path)
+{
+    if (list->count && list->items[0].lacks_label)
+        dpt_say("%s: warning: the list has no labels, so each image gets the label 0", path);
 }
 
 dpt_status dpt_image_list_read(dpt_arena *arena, const char *path, const char *prefix, dpt_image_list *out_list)

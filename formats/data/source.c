@@ -41,6 +41,8 @@ dpt_status dpt_source_open(const Dpt__Source *message, dpt_source **out_source)
     if (status) {
         dpt_source_close(*out_source);
         *out_source = NULL;
+    } else {
+        dpt_image_list_warn(&(*out_source)->list, message->path);
     }
     return status;
 }
@@ -164,7 +166,13 @@ static dpt_status fill(const dpt_source *source, dpt_sample_scratch *scratch, co
     dpt_type type = DPT_FLOAT;
     dpt_shape shape = {0};
     DPT_TRY(describe_field(source, s, target->field, &type, &shape));
-    DPT_TRY(dpt_sample_check_shape(&shape, target->shape));
+    dpt_status misfit = dpt_sample_check_shape(&shape, target->shape);
+    if (misfit && is_image(source, target->field))
+        misfit = dpt_status_first(
+            dpt_error("%s; a plan's shapes are fixed, so resize the images to one size, with %s", misfit->message,
+                      source->records ? "--resize and --crop, or dpt-data --resize HxW" : "new_height and new_width"),
+            misfit);
+    DPT_TRY(misfit);
     if (!is_image(source, target->field))
         return dpt_record_read(&s->record.fields[target->field], target->type, target->data);
     bool direct = target->type == DPT_FLOAT;

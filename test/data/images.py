@@ -128,7 +128,14 @@ def test_lists():
     found, labels = read(program.replace("root_folder", "shuffle: true root_folder"), rows=18)
     same(found, images[labels])
     assert len({tuple(epoch) for epoch in labels.reshape(3, 6)}) > 1
+    for text, expected in ("a 0.png 2.0\na 1.png 1.000e+01", [2, 10]), ("a 0.png\na 1.png", [0, 0]):
+        Path("list").write_text(text)
+        same(read(program, rows=2)[1], expected)
+    Path("photos/small.png").write_bytes(png(images[0, :2]))
     for data, words in (
+        (b"a 0.png 0.5\n", "list:1: error: expected a path, a space and an integer label"),
+        (b"a 0.png\na 1.png 1\n", "list:2: error: expected a path alone"),
+        (b"a 0.png 0\nsmall.png 1\n", "shapes are fixed, so resize the images to one size, with new_height"),
         (b"a 0.png 0\n\nnone.png 1\n", "list:3: photos/none.png: error: cannot open"),
         (b"a 0.png 0\na 1.png\n", "list:2: error: expected a path, a space and an integer label"),
         (b"\n", "names no images"),
