@@ -2,6 +2,7 @@
 #include "compiler/caffe/import.h"
 
 #include "compiler/caffe/net.h"
+#include "compiler/sources.h"
 
 /* A net, and the state that the solver lays over its own. */
 typedef struct {
@@ -118,14 +119,6 @@ static const char *test_name(dpt_arena *arena, const choices *tests, size_t inde
     return is_unique ? state->stage[0] : dpt_arena_format(arena, "test%zu", index);
 }
 
-static bool reads_data(const dpt_graph *graph)
-{
-    DPT_FOR (value, graph->inputs)
-        if (value->input->source)
-            return true;
-    return false;
-}
-
 /* Whether a net with no solver is to be tested: because the flags ask, or it has a data layer just for tests. */
 static dpt_status wants_test(dpt_model *model, const dpt_net_file *file, bool *out_wanted)
 {
@@ -152,7 +145,7 @@ static dpt_status add_tests(dpt_caffe_import *import, const dpt_net_file *file, 
     if (model->options.test_net || wanted)
         tests = (choices){&test, 1};
     DPT_FOR (chosen, tests) {
-        /* A deploy net is tested once it has its loss, and a net that is fed has nothing to test on. */
+        /* A deploy net is tested once it has its loss. */
         if (chosen.file == file && !model->keeps_modes) {
             model->options.test_iters =
                 model->options.test_iters || !model->options.test_data ? model->options.test_iters : chosen.batches;
@@ -163,11 +156,12 @@ static dpt_status add_tests(dpt_caffe_import *import, const dpt_net_file *file, 
                                 .batches = chosen.batches};
         bool has_loss;
         DPT_TRY(build(import, chosen, added->batch, &has_loss));
-        if (reads_data(added->batch) || model->options.test_data)
+        added->is_optional = !dpt_graph_has_source(added->batch) && !model->options.test_data;
+        if (!added->is_optional || !dpt_equal(model->options.emit, "caffe2"))
             DPT_PUSH(&model->arena, model->tests, added);
-        else
+        if (added->is_optional)
             dpt_model_tell(model, &model->warnings,
-                           "the test net of %s has no data layer, so it is not run; give "
+                           "the test net of %s has no data layer, so it is not run unless dpt-run gets --test-feed or "
                            "--test-data",
                            chosen.file->path);
     }

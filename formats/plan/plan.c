@@ -219,7 +219,8 @@ static bool program_needs_format_2(const Dpt__Program *program)
 static bool needs_format_2(const Dpt__Plan *plan)
 {
     for (size_t i = 0; i < plan->n_tests; i++)
-        if (program_needs_format_2(plan->tests[i]->batch) || program_needs_format_2(plan->tests[i]->row))
+        if (plan->tests[i]->is_optional || program_needs_format_2(plan->tests[i]->batch) ||
+            program_needs_format_2(plan->tests[i]->row))
             return true;
     return plan->onnx || dpt_plan_has_adapters(plan) || program_needs_format_2(plan->init) ||
            program_needs_format_2(plan->step) || program_needs_format_2(plan->reference);

@@ -127,4 +127,20 @@ def test_a_mirror_warns_of_masks():
     assert "moves the pixels" not in run("dpt-compile", "net", "-o", "plan", "--train-data=db")
 
 
+def test_a_fed_net_is_tested_when_the_run_feeds_it():
+    Path("net").write_text("""
+    layer { name: "in" type: "Input" top: "data" top: "label" input_param { shape { dim: [2, 2] } shape { dim: 2 } } }
+    layer { name: "x" type: "Bias" bottom: "data" top: "x" }
+    layer { name: "loss" type: "SoftmaxWithLoss" bottom: "x" bottom: "label" top: "loss" }
+    layer { name: "hits" type: "Accuracy" bottom: "x" bottom: "label" top: "hits" include { phase: TEST } }
+    """)
+    Path("solver").write_text('net: "net" base_lr: 0.01 lr_policy: "fixed" max_iter: 1 test_iter: 2 test_interval: 1')
+    np.save("x.npy", [[2, 0], [0, 2]] * 2)
+    np.save("y.npy", [0, 1, 0, 0])
+    says(run("dpt-compile", "solver", "-o", "plan"), "--test-feed")
+    train = "dpt-run", "plan", "--feed=data=x.npy", "--feed=label=y.npy"
+    assert "hits" not in run(*train)
+    says(run(*train, "--test-feed=data=x.npy", "--test-feed=label=y.npy"), "hits 0.75")
+
+
 run_cases(globals())
