@@ -143,4 +143,16 @@ def test_a_fed_net_is_tested_when_the_run_feeds_it():
     says(run(*train, "--test-feed=data=x.npy", "--test-feed=label=y.npy"), "hits 0.75")
 
 
+def test_classes_that_are_numbered_differently():
+    for folder, classes in ("train", "abc"), ("fewer", "ab"), ("other", "ac"):
+        for name in classes:
+            Path(folder, name).mkdir(parents=True)
+            Path(folder, name, "0.png").write_bytes(png(RGB[0, :4, :4]))
+        run("dpt-data", folder, "-o", f"{folder}_db")
+    Path("net").write_text(DEPLOY + HEAD)
+    run("dpt-compile", "net", "-o", "plan", "--train-data=train_db", "--test-data=other_db")
+    says(run("dpt-run", "plan", "--test-only"), "class 1 is 'c' in 'other_db', but 'b' in 'train_db'")
+    assert "warning" not in run("dpt-run", "plan", "--test-only", "--test-data=fewer_db")
+
+
 run_cases(globals())

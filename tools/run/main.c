@@ -91,6 +91,7 @@ static dpt_status check(const dpt_run_options *o, const dpt_plan *plan)
     if (o->session.world.shard_id > 0)
         return DPT_OK;
     DPT_TRY(dpt_run_protect_inputs(o, plan));
+    dpt_run_compare_classes(o, message);
     warn_of_transforms(message->step, o->session.data.path);
     for (size_t i = 0; i < message->n_tests; i++)
         warn_of_transforms(message->tests[i]->batch, o->session.test_data);

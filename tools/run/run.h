@@ -48,4 +48,7 @@ void dpt_signals_catch(void);
 /* The signal that was caught, or 0. */
 int dpt_signal_caught(void);
 
+/* Warns if the training data and the test data give one number to different classes. */
+void dpt_run_compare_classes(const dpt_run_options *options, const Dpt__Plan *plan);
+
 #endif
