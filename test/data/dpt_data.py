@@ -145,4 +145,14 @@ def test_nothing_is_lost_or_left_behind():
     assert state() == before
 
 
+def test_axes_of_datums():
+    np.save("y.npy", [0, 0])
+    for shape, flags, is_last in ((4, 1, 1), [], False), ((5, 2, 2), [], True), ((5, 2, 2), ["--channels-first"], False):
+        x = pixels(2, *shape)
+        np.save("x.npy", x)
+        summary = run("dpt-data", "x.npy", "y.npy", "-o", "db", "--overwrite", "--format=caffe", *flags)
+        assert ("5x2x2 are height x width x channels" in summary) == is_last
+        same(read(source("db", "IMAGES"), rows=2)[0], x.transpose(0, 3, 1, 2) if is_last else x)
+
+
 run_cases(globals())

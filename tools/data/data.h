@@ -32,6 +32,7 @@ DPT_MUST_USE dpt_status dpt_inputs_list_folder(dpt_inputs *inputs, const char *p
 typedef struct dpt_record_style {
     bool datum, raw;
     bool keep_pixels;
+    bool channels_first;      /* of arrays; otherwise their shape tells */
     Dpt__Transform transform; /* channels and size only */
 } dpt_record_style;
 
@@ -40,6 +41,8 @@ typedef struct dpt_encoded {
     dpt_image pixels; /* what the record holds; always set if `keep_pixels` */
 } dpt_encoded;
 
+/* A row of an array, as an image. */
+DPT_MUST_USE dpt_status dpt_image_of_row(const dpt_record_style *style, const dpt_array *row, dpt_image *out_image);
 /* Thread-safe. The result lies in ARENA and SCRATCH. */
 DPT_MUST_USE dpt_status dpt_encode_sample(dpt_arena *arena, dpt_image_scratch *scratch, const dpt_inputs *inputs,
                                           const dpt_record_style *style, int64_t index, dpt_encoded *out_encoded);

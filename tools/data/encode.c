@@ -118,6 +118,15 @@ static dpt_status read_row(dpt_arena *arena, const struct dpt_input_array *input
     return DPT_AT(dpt_npy_read_row(&input->array, row, type, data), "%s: row %" PRId64, input->path, row);
 }
 
+dpt_status dpt_image_of_row(const dpt_record_style *style, const dpt_array *row, dpt_image *out_image)
+{
+    const int64_t *d = row->shape.dims;
+    if (row->shape.rank != 3 || !(style->channels_first || d[1] * d[2] == 1))
+        return dpt_image_of_tensor(row->data, row->type, &row->shape, out_image);
+    *out_image = dpt_image_view(row->data, row->type, d[0], d[1], d[2], false);
+    return DPT_OK;
+}
+
 static dpt_status encode_row(dpt_arena *arena, dpt_image_scratch *scratch, const dpt_inputs *inputs,
                              const dpt_record_style *style, int64_t row, dpt_encoded *out_encoded)
 {
@@ -133,7 +142,7 @@ static dpt_status encode_row(dpt_arena *arena, dpt_image_scratch *scratch, const
     dpt_shape *shape = &image.array.shape;
     dpt_image *pixels = &out_encoded->pixels;
     if (as_image)
-        DPT_TRY(DPT_AT(dpt_image_of_tensor(image.array.data, type, shape, pixels), "%s", inputs->images.path));
+        DPT_TRY(DPT_AT(dpt_image_of_row(style, &image.array, pixels), "%s", inputs->images.path));
     if (changed)
         DPT_TRY(
             DPT_AT(reshape(arena, scratch, *transform, !style->datum && pixels->column_step > 1, pixels, &image.array),

@@ -43,6 +43,8 @@ static dpt_status parse_flags(dpt_arena *arena, int argc, char **argv, job *j, d
         {"--root-folder", "DIR", "the folder that a list's paths start from", .text = &j->root_folder},
         {"--resize", "N|HxW", "make the shorter side N, or the image H by W", .text = &j->resize},
         {"--grey --gray", NULL, "store one channel; image files are otherwise stored in colour", .on = &j->grey},
+        {"--channels-first", NULL, "for Datums: samples of an array are CxHxW, whatever their shape suggests",
+         .on = &j->style.channels_first},
         {"--raw", NULL, "store pixels, not JPEG or PNG files: larger, and quicker to read", .on = &j->style.raw},
         {"--shuffle", NULL, "store in a random order; the default for image files", .on = &j->shuffle},
         {"--no-shuffle", NULL, "keep the order; the default for arrays", .on = &j->no_shuffle},
@@ -100,6 +102,8 @@ static dpt_status prepare(job *j, dpt_strings operands)
     bool files = j->inputs.files.count > 0;
     j->shuffle |= files && !j->no_shuffle;
     j->style.datum = dpt_equal(j->format, "caffe");
+    if (j->style.channels_first && (files || !j->style.datum))
+        return dpt_usage_error("--channels-first is for arrays, with --format caffe");
     j->style.keep_pixels = j->mean_path != NULL;
     j->style.transform.channels = j->grey ? 1 : files ? 3 : 0;
     if (j->paths[TEST])
@@ -194,12 +198,26 @@ static dpt_status convert(job *j)
     return status;
 }
 
+/* An array does not say which of its axes holds the channels. */
+static void tell_axes(const job *j)
+{
+    dpt_array row = {.shape = j->inputs.images.array.row_shape};
+    dpt_image image;
+    if (row.shape.rank != 3)
+        return;
+    dpt_status_free(dpt_image_of_row(&j->style, &row, &image));
+    if (!dpt_shape_equal(&row.shape, &DPT_SHAPE(image.channels, image.height, image.width)))
+        printf("axes: as images, samples of %s are height x width x channels%s\n", dpt_shape_text(&row.shape).text,
+               j->style.datum ? "; if they are not, give --channels-first" : "");
+}
+
 static void summarize(const job *j)
 {
     for (int split = TRAIN; split < SPLITS && j->paths[split]; split++)
         printf("%s: %s %s record%s, %s\n", j->paths[split], dpt_number_text(j->written[split]).text,
                j->style.datum ? "Datum" : "TensorProtos", dpt_plural(j->written[split]),
                j->shuffle ? "shuffled" : "in order");
+    tell_axes(j);
     if (j->inputs.classes.count)
         printf("classes: %zu, named in its classes.txt\n", j->inputs.classes.count);
     if (j->mean_path)
