@@ -1,5 +1,6 @@
 #include "formats/data/records_index.h"
 
+#include "formats/data/read_at.h"
 #include "support/text.h"
 
 #include <errno.h>
@@ -180,18 +181,6 @@ size_t dpt_records_count(const dpt_records *records)
     return records->count;
 }
 
-static dpt_status read_at(int fd, uint64_t offset, size_t size_bytes, uint8_t *out)
-{
-    for (size_t done = 0; done < size_bytes;) {
-        ssize_t got = pread(fd, out + done, size_bytes - done, (off_t)(offset + done));
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0 || errno != EINTR)
-            return dpt_error("cannot read: %s", got ? strerror(errno) : "the file was cut short while in use");
-    }
-    return DPT_OK;
-}
-
 dpt_status dpt_records_read(const dpt_records *records, size_t index, dpt_buffer *buffer, dpt_bytes *out_value)
 {
     const dpt_record_place *place = &records->places[index];
@@ -199,7 +188,7 @@ dpt_status dpt_records_read(const dpt_records *records, size_t index, dpt_buffer
         return dpt_leveldb_read(records->leveldb, place, buffer, out_value);
     uint8_t *data = dpt_buffer_reserve(buffer, place->value_bytes);
     *out_value = (dpt_bytes){data, place->value_bytes};
-    return read_at(records->fd, place->value_offset, place->value_bytes, data);
+    return dpt_read_at(records->fd, place->value_offset, place->value_bytes, data);
 }
 
 char *dpt_records_key(const dpt_records *records, size_t index)
@@ -211,7 +200,7 @@ char *dpt_records_key(const dpt_records *records, size_t index)
     if (records->leveldb)
         memcpy(key, dpt_leveldb_key(records->leveldb, place).data, size);
     else
-        status = read_at(records->fd, place->key_offset, size, key);
+        status = dpt_read_at(records->fd, place->key_offset, size, key);
     if (status) {
         dpt_status_free(status);
         return dpt_format("number %zu", index);

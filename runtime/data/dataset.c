@@ -3,7 +3,6 @@
 #include "support/random.h"
 
 #include <inttypes.h>
-#include <sys/mman.h>
 
 /* Keep the uses of the seed here apart from each other, and from those of the ops. */
 enum { ORDER_KEY = 0x6f726472, TRANSFORM_KEY = 0x63726f70, SYNTHETIC_KEY = 0x73796e74 };
@@ -36,8 +35,8 @@ static dpt_status unknown_input(dpt_dataset *set, const char *name)
 
 static dpt_status open_array(dpt_dataset_input *input, const char *path, dpt_sample_count *count)
 {
-    DPT_TRY(dpt_array_file_open(path, input->message->name, &input->shape, &input->feed));
-    return dpt_sample_count_agree(count, path, input->feed.array.rows);
+    DPT_TRY(dpt_feed_open(path, input->message->name, &input->shape, &input->feed));
+    return dpt_sample_count_agree(count, path, input->feed.file.array.rows);
 }
 
 static dpt_status open_feed(dpt_dataset *set, const char *feed, dpt_sample_count *count)
@@ -147,7 +146,7 @@ dpt_status dpt_dataset_open(const Dpt__Program *program, const dpt_data_options 
 void dpt_dataset_close(dpt_dataset *dataset)
 {
     for (size_t i = 0; i < dataset->input_count; i++)
-        dpt_file_unmap(&dataset->inputs[i].feed.bytes);
+        dpt_feed_close(&dataset->inputs[i].feed);
     for (size_t i = 0; i < dataset->program->n_sources; i++)
         dpt_source_close(dataset->sources[i]);
     dpt_arena_free(&dataset->arena);
@@ -183,16 +182,6 @@ static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
     }
 }
 
-/* Pages of a mapped file count against the process once read, so those of a large feed are given back now and then. */
-static void release_pages(const dpt_dataset_input *input, int64_t position)
-{
-    enum { LARGE_BYTES = 64 << 20, MAPPED_AT_ONCE_BYTES = 64 << 10 };
-    uint64_t rows = 1 + LARGE_BYTES / 4 / (input->sample_bytes + MAPPED_AT_ONCE_BYTES);
-    if (input->feed.bytes.size > LARGE_BYTES && !input->feed.array.fortran_order &&
-        dpt_random_bits(0, (uint64_t)position) % rows == 0)
-        madvise((void *)input->feed.bytes.data, input->feed.bytes.size, MADV_DONTNEED);
-}
-
 static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample_scratch *scratch, int64_t position,
                               void *const *buffers, int64_t row)
 {
@@ -212,6 +201,13 @@ static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample
                            key_for(set, TRANSFORM_KEY, (uint64_t)source, position), targets, count);
 }
 
+dpt_status dpt_dataset_check(const dpt_dataset *dataset)
+{
+    for (size_t i = 0; i < dataset->input_count; i++)
+        DPT_TRY(dpt_feed_check(&dataset->inputs[i].feed));
+    return DPT_OK;
+}
+
 dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scratch, int64_t position,
                             void *const *buffers, int64_t row)
 {
@@ -221,9 +217,8 @@ dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scra
         if (dataset->options.synthetic) {
             synthesize(input, key_for(dataset, SYNTHETIC_KEY, i, position), out);
         } else if (input->feed.path) {
-            release_pages(input, position);
             int64_t index = index_at(dataset, input->message->source, position);
-            DPT_TRY(DPT_AT(dpt_npy_read_row(&input->feed.array, index, (dpt_type)input->message->type, out),
+            DPT_TRY(DPT_AT(dpt_feed_read(&input->feed, &scratch->record, index, (dpt_type)input->message->type, out),
                            "%s: row %" PRId64 ": input '%s'", input->feed.path, index, input->message->name));
         }
     }

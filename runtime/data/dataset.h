@@ -2,15 +2,15 @@
 #ifndef DPT_RUNTIME_DATA_DATASET_H
 #define DPT_RUNTIME_DATA_DATASET_H
 
-#include "formats/data/arrays.h"
 #include "formats/data/sample.h"
+#include "runtime/data/feed.h"
 #include "runtime/data/loader.h"
 
 typedef struct dpt_dataset_input {
     const Dpt__Input *message;
     dpt_shape shape;
     size_t sample_bytes;
-    dpt_array_file feed; /* with no path unless it is fed, by --feed or from a folder */
+    dpt_feed feed; /* with no path unless it is fed, by --feed or from a folder */
 } dpt_dataset_input;
 
 typedef struct dpt_dataset {
@@ -31,5 +31,7 @@ void dpt_dataset_close(dpt_dataset *dataset);
 /* Puts the sample at POSITION in row ROW of BUFFERS, of which each input has one. Thread-safe. */
 DPT_MUST_USE dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scratch, int64_t position,
                                          void *const *buffers, int64_t row);
+/* Fails if a file has changed, so that what was read from it is not to be trusted. */
+DPT_MUST_USE dpt_status dpt_dataset_check(const dpt_dataset *dataset);
 
 #endif

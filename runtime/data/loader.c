@@ -80,6 +80,7 @@ static void read_piece(dpt_stream *stream, dpt_sample_scratch *scratch)
     for (int64_t row = begin; row < end && !status; row++)
         status =
             dpt_dataset_read(&loader->dataset, scratch, range.first + batch * range.stride + row, into->buffers, row);
+    status = dpt_status_first(dpt_dataset_check(&loader->dataset), status);
     pthread_mutex_lock(&loader->lock);
 
     if (status && (!into->failure || begin < into->failed_row)) {

@@ -2,6 +2,8 @@
 """Each way in which a net gets images, from dpt-data through dpt-compile and dpt-run."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -153,6 +155,20 @@ def test_classes_that_are_numbered_differently():
     run("dpt-compile", "net", "-o", "plan", "--train-data=train_db", "--test-data=other_db")
     says(run("dpt-run", "plan", "--test-only"), "class 1 is 'c' in 'other_db', but 'b' in 'train_db'")
     assert "warning" not in run("dpt-run", "plan", "--test-only", "--test-data=fewer_db")
+
+
+def test_a_feed_that_changes_stops_the_run():
+    Path("net").write_text(DEPLOY + HEAD)
+    run("dpt-compile", "net", "-o", "plan", "--lr=0.000001")
+    np.save("y.npy", np.zeros(4))
+    command = ["dpt-run", "plan", "--feed=data=x.npy", "--feed=label=y.npy", "--iters=1000000000"]
+    for change in lambda: os.truncate("x.npy", 0), lambda: os.utime("x.npy", (1, 1)):
+        np.save("x.npy", np.zeros((4, 3, 4, 4)))
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            says(process.stderr.readline(), "running")
+            change()
+            says(process.stderr.read(), "x.npy: error: the file was changed while in use")
+        assert process.returncode == 1
 
 
 run_cases(globals())
