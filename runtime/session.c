@@ -105,6 +105,26 @@ static dpt_status open_data(dpt_session *s)
     return DPT_OK;
 }
 
+/* Of all the data, in few enough bits that a sum over the shards is exact. */
+static double fingerprint_data(const dpt_session *s)
+{
+    uint32_t sum = 0;
+    for (size_t i = 0; s->replicas > s->shard.devices && i < s->program_count; i++)
+        if (s->programs[i].loader)
+            sum = 31 * sum + (uint32_t)dpt_loader_fingerprint(s->programs[i].loader);
+    return sum;
+}
+
+/* Only a warning, since each shard may be meant to have data of its own. */
+static dpt_status compare_data(dpt_world *world, double fingerprint)
+{
+    double sum = fingerprint;
+    DPT_TRY(dpt_world_allreduce(world, &sum, 1, DPT_DOUBLE));
+    if (sum != fingerprint * (double)dpt_world_size(world))
+        dpt_say("warning: the data differs between the shards, so they work on a mixture; give each the same copy");
+    return DPT_OK;
+}
+
 static dpt_status join(dpt_session *s)
 {
     dpt_arena *arena = &s->arena;
@@ -224,7 +244,9 @@ dpt_status dpt_session_create(const dpt_plan *plan, const dpt_session_options *o
     list_programs(s);
     DPT_TRY(find_precision(s));
     DPT_TRY(open_data(s));
+    double fingerprint = fingerprint_data(s);
     DPT_TRY(join(s));
+    DPT_TRY(compare_data(s->shard.world, fingerprint));
     s->shard.local_devices = s->shard.devices * (int)dpt_world_local_size(s->shard.world);
     DPT_TRY(load(s));
     return initialise(s);

@@ -3,6 +3,7 @@
 #include "support/random.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 /* Keep the uses of the seed here apart from each other, and from those of the ops. */
 enum { ORDER_KEY = 0x6f726472, TRANSFORM_KEY = 0x63726f70, SYNTHETIC_KEY = 0x73796e74 };
@@ -226,4 +227,27 @@ dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scra
         if (dataset->sources[i])
             DPT_TRY(read_source(dataset, (int32_t)i, scratch, position, buffers, row));
     return DPT_OK;
+}
+
+/* A sample that cannot be read is passed over: it stops the run only when its batch is due. */
+uint64_t dpt_dataset_fingerprint(const dpt_dataset *dataset)
+{
+    enum { BYTES = 16 << 20, SEEK_BYTES = 16 << 10, FEWEST_SAMPLES = 8 };
+    int64_t most = FEWEST_SAMPLES + (int64_t)(BYTES / (dataset->sample_bytes + SEEK_BYTES));
+    int64_t samples = dataset->size < most ? dataset->size : most;
+    dpt_arena arena = {0};
+    dpt_sample_scratch scratch = {0};
+    void **buffers = DPT_NEW(&arena, void *, dataset->input_count);
+    for (size_t i = 0; i < dataset->input_count; i++)
+        buffers[i] = dpt_arena_alloc(&arena, 1, dataset->inputs[i].sample_bytes);
+    uint64_t hash = 0;
+    for (int64_t k = 1; k <= samples; k++) {
+        dpt_status status = dpt_dataset_read(dataset, &scratch, k * dataset->size / samples - 1, buffers, 0);
+        for (size_t i = 0; !status && i < dataset->input_count; i++)
+            hash = XXH3_64bits_withSeed(buffers[i], dataset->inputs[i].sample_bytes, hash);
+        dpt_status_free(status);
+    }
+    dpt_sample_scratch_free(&scratch);
+    dpt_arena_free(&arena);
+    return hash;
 }

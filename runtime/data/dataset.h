@@ -33,5 +33,7 @@ DPT_MUST_USE dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_
                                          void *const *buffers, int64_t row);
 /* Fails if a file has changed, so that what was read from it is not to be trusted. */
 DPT_MUST_USE dpt_status dpt_dataset_check(const dpt_dataset *dataset);
+/* A hash of samples from all over the data, whatever kind of file holds them. */
+uint64_t dpt_dataset_fingerprint(const dpt_dataset *dataset);
 
 #endif

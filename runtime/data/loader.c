@@ -186,6 +186,11 @@ int64_t dpt_loader_size(const dpt_loader *loader)
     return loader->dataset.size;
 }
 
+uint64_t dpt_loader_fingerprint(const dpt_loader *loader)
+{
+    return dpt_dataset_fingerprint(&loader->dataset);
+}
+
 bool dpt_loader_fills(const dpt_loader *loader, size_t input)
 {
     const dpt_dataset_input *bound = &loader->dataset.inputs[input];

@@ -29,6 +29,8 @@ DPT_MUST_USE dpt_status dpt_loader_create(const Dpt__Program *program, const dpt
 void dpt_loader_destroy(dpt_loader *loader);
 /* Samples in an epoch; 0 if they are synthetic, or the program has no inputs. */
 int64_t dpt_loader_size(const dpt_loader *loader);
+/* Equal for equal copies of the data. It reads up to a thousand samples, so a few that differ may escape it. */
+uint64_t dpt_loader_fingerprint(const dpt_loader *loader);
 /* False for an input that `allows_unfed` let pass. */
 bool dpt_loader_fills(const dpt_loader *loader, size_t input);
 

@@ -4,6 +4,7 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -169,6 +170,19 @@ def test_a_feed_that_changes_stops_the_run():
             change()
             says(process.stderr.read(), "x.npy: error: the file was changed while in use")
         assert process.returncode == 1
+
+
+def test_shards_tell_when_their_data_differs():
+    Path("net").write_text(DEPLOY + HEAD)
+    run("dpt-compile", "net", "-o", "plan", "--shards=2")
+    np.save("x.npy", np.zeros((4, 3, 4, 4)))
+    np.save("y0.npy", [0, 1, 2, 0])
+    for last in 0, 1:
+        np.save("y1.npy", np.float32([0, 1, 2, last]))
+        command = f"dpt-run plan --iters=1 --rendezvous=meet{last} --run-id=a --feed=data=x.npy".split()
+        with ThreadPoolExecutor() as pool:
+            shards = [pool.submit(run, *command, f"--shard-id={k}", f"--feed=label=y{k}.npy") for k in (0, 1)]
+        assert all(("the data differs" in shard.result()) == bool(last) for shard in shards)
 
 
 run_cases(globals())
