@@ -46,6 +46,39 @@ static dpt_status read_fields(dpt_model *model, const dpt_reader *reader, dpt_fi
     return DPT_OK;
 }
 
+/* A graph has one batch, so a reader of a multiple of it gives several records to each sample. */
+static dpt_status group_records(const dpt_model *model, const dpt_graph *graph, Dpt__Source *source, int64_t batch)
+{
+    bool can_group = dpt_graph_has_source(graph) && !model->options.forward_only &&
+                     !dpt_is_array_folder(source->path) && !dpt_equal(model->options.emit, "caffe2");
+    if (!can_group || batch % graph->batch)
+        return dpt_error("this reader has a batch of %" PRId64 ", but another input has %" PRId64 "%s", batch,
+                         graph->batch,
+                         can_group ? "; put the smallest first, and make the others multiples of it" : "");
+    source->records_per_sample = (uint32_t)(batch / graph->batch);
+    return DPT_OK;
+}
+
+/* OUT_VALUE has SHAPE, with a row for each record. */
+static dpt_status add_input(dpt_graph *graph, dpt_input_info info, dpt_type type, dpt_shape shape,
+                            dpt_value **out_value)
+{
+    int64_t group = info.source->records_per_sample;
+    dpt_shape record = dpt_shape_sample(&shape), sample, grouped = shape;
+    if (group) {
+        DPT_TRY(dpt_shape_batch(group, &record, &sample));
+        DPT_TRY(dpt_shape_batch(graph->batch, &sample, &grouped));
+    }
+    *out_value = dpt_graph_input(graph, info.name, type, grouped);
+    *(*out_value)->input = info;
+    if (!group)
+        return DPT_OK;
+    dpt_builder builder = {graph, info.name, info.source->path};
+    *out_value = dpt_build(&builder, DPT_OP_RESHAPE, DPT_IN(*out_value), info.name,
+                           DPT_ATTRS(DPT_INTS("shape", shape.dims, shape.rank)));
+    return builder.status;
+}
+
 dpt_status dpt_reader_attach(dpt_model *model, dpt_graph *graph, const dpt_reader *reader, dpt_value **out_values)
 {
     const dpt_options *options = &model->options;
@@ -66,8 +99,9 @@ dpt_status dpt_reader_attach(dpt_model *model, dpt_graph *graph, const dpt_reade
     if (batch < 1 || batch > INT32_MAX)
         return dpt_error("expected a batch_size of at least 1, found %" PRId64, batch);
     if (graph->batch && graph->batch != batch)
-        return dpt_error("this reader has a batch of %" PRId64 ", but another input has %" PRId64, batch, graph->batch);
-    graph->batch = batch;
+        DPT_TRY(group_records(model, graph, reader->source, batch));
+    else
+        graph->batch = batch;
     for (size_t i = 0; i < reader->names.count; i++) {
         const char *name = reader->names.items[i];
         dpt_shape shape;
@@ -76,9 +110,8 @@ dpt_status dpt_reader_attach(dpt_model *model, dpt_graph *graph, const dpt_reade
         if (given && !reader->is_test && dpt_shape_count(&given->shape) != dpt_shape_count(&shape))
             return dpt_error("--input gives '%s' the shape %s, but '%s' gives %s; leave the flag out", name,
                              dpt_shape_text(&given->shape).text, reader->source->path, dpt_shape_text(&shape).text);
-        out_values[i] = dpt_graph_input(graph, name, fields.types[i], shape);
-        out_values[i]->input->source = reader->source;
-        out_values[i]->input->field = (uint32_t)i;
+        DPT_TRY(add_input(graph, (dpt_input_info){name, reader->source, (uint32_t)i}, fields.types[i], shape,
+                          &out_values[i]));
     }
     return DPT_OK;
 }

@@ -208,7 +208,7 @@ static bool program_needs_format_2(const Dpt__Program *program)
         if (op_needs_format_2(program, program->ops[i]))
             return true;
     for (size_t i = 0; program && i < program->n_sources; i++)
-        if (program->sources[i]->kind == DPT__SOURCE__KIND__ARRAYS)
+        if (program->sources[i]->kind == DPT__SOURCE__KIND__ARRAYS || program->sources[i]->records_per_sample)
             return true;
     for (size_t i = 0; program && i < program->n_outputs; i++)
         if (program->outputs[i]->kind > DPT__OUTPUT__KIND__STOP)

@@ -70,6 +70,23 @@ static dpt_status check_replacement(const dpt_dataset *set)
     return DPT_OK;
 }
 
+static int64_t records_per_sample(const dpt_dataset *set, int32_t source)
+{
+    return set->program->sources[source]->records_per_sample ? set->program->sources[source]->records_per_sample : 1;
+}
+
+/* Sources that each give their own labels need not run side by side. */
+static bool wraps_alone(const dpt_dataset *set)
+{
+    size_t labelled = 0;
+    for (size_t i = 0; i < set->input_count; i++) {
+        if (set->inputs[i].message->source < 0)
+            return false;
+        labelled += set->inputs[i].message->field == 1;
+    }
+    return labelled == set->program->n_sources && !set->options.feeds.count;
+}
+
 static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, dpt_sample_count *count)
 {
     dpt_source **source = &set->sources[input->source];
@@ -90,7 +107,17 @@ static dpt_status open_source_of(dpt_dataset *set, const Dpt__Input *input, dpt_
     if (set->options.db_type)
         message.db_type = (char *)set->options.db_type;
     DPT_TRY(dpt_source_open(&message, source));
-    return dpt_sample_count_agree(count, message.path, dpt_source_size(*source));
+    int64_t records = dpt_source_size(*source), group = records_per_sample(set, input->source);
+    if (!wraps_alone(set))
+        return dpt_sample_count_agree(count, message.path, records);
+    int64_t samples = (records + group - 1) / group;
+    if (count->path && samples != count->samples)
+        dpt_say("warning: %s and %s last for different numbers of batches, so each wraps on its own, and an epoch is "
+                "the longer",
+                count->path, message.path);
+    if (samples > count->samples)
+        *count = (dpt_sample_count){samples, message.path};
+    return DPT_OK;
 }
 
 /* What lies at the path decides how it is read, so a folder of arrays can stand in for any source, or for none. */
@@ -160,13 +187,13 @@ static uint64_t key_for(const dpt_dataset *set, uint64_t use, uint64_t first, in
 
 /* --shuffle keeps the feeds and sources side by side. A source that asks for shuffling itself has its own order, as in
  * Caffe, and a feed that stands in for one of its fields follows it. */
-static int64_t index_at(const dpt_dataset *set, int32_t source, int64_t position)
+static int64_t index_at(const dpt_dataset *set, int32_t source, int64_t position, int64_t size)
 {
     bool own_order = source >= 0 && set->program->sources[source]->shuffle;
     if (!own_order && !set->options.shuffle)
-        return position % set->size;
-    uint64_t key = key_for(set, ORDER_KEY, own_order ? (uint64_t)source : 0, position / set->size);
-    return (int64_t)dpt_random_permute(key, (uint64_t)(position % set->size), (uint64_t)set->size);
+        return position % size;
+    uint64_t key = key_for(set, ORDER_KEY, own_order ? (uint64_t)source : 0, position / size);
+    return (int64_t)dpt_random_permute(key, (uint64_t)(position % size), (uint64_t)size);
 }
 
 static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
@@ -183,22 +210,27 @@ static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
     }
 }
 
+/* POSITION and ROW count records. */
 static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample_scratch *scratch, int64_t position,
                               void *const *buffers, int64_t row)
 {
     dpt_sample_target targets[DPT_MAX_FIELDS];
-    size_t count = 0;
+    dpt_shape shapes[DPT_MAX_FIELDS];
+    size_t count = 0, group = (size_t)records_per_sample(set, source);
     for (size_t i = 0; i < set->input_count; i++) {
         const dpt_dataset_input *input = &set->inputs[i];
         if (input->feed.path || input->message->source != source)
             continue;
         if (count == DPT_MAX_FIELDS)
             return dpt_error("at most %d inputs may read one source", DPT_MAX_FIELDS);
-        targets[count++] =
+        shapes[count] = group > 1 ? dpt_shape_sample(&input->shape) : input->shape;
+        targets[count] =
             (dpt_sample_target){input->message->name, input->message->field, (dpt_type)input->message->type,
-                                &input->shape, (char *)buffers[i] + (size_t)row * input->sample_bytes};
+                                &shapes[count], (char *)buffers[i] + (size_t)row * (input->sample_bytes / group)};
+        count++;
     }
-    return dpt_source_read(set->sources[source], scratch, index_at(set, source, position),
+    return dpt_source_read(set->sources[source], scratch,
+                           index_at(set, source, position, dpt_source_size(set->sources[source])),
                            key_for(set, TRANSFORM_KEY, (uint64_t)source, position), targets, count);
 }
 
@@ -218,14 +250,16 @@ dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scra
         if (dataset->options.synthetic) {
             synthesize(input, key_for(dataset, SYNTHETIC_KEY, i, position), out);
         } else if (input->feed.path) {
-            int64_t index = index_at(dataset, input->message->source, position);
+            int64_t index = index_at(dataset, input->message->source, position, dataset->size);
             DPT_TRY(DPT_AT(dpt_feed_read(&input->feed, &scratch->record, index, (dpt_type)input->message->type, out),
                            "%s: row %" PRId64 ": input '%s'", input->feed.path, index, input->message->name));
         }
     }
-    for (size_t i = 0; i < dataset->program->n_sources; i++)
-        if (dataset->sources[i])
-            DPT_TRY(read_source(dataset, (int32_t)i, scratch, position, buffers, row));
+    for (int32_t i = 0; (size_t)i < dataset->program->n_sources; i++) {
+        int64_t group = dataset->sources[i] ? records_per_sample(dataset, i) : 0;
+        for (int64_t k = 0; k < group; k++)
+            DPT_TRY(read_source(dataset, i, scratch, position * group + k, buffers, row * group + k));
+    }
     return DPT_OK;
 }
 
