@@ -1,6 +1,8 @@
 /* JPEG and PNG. As in OpenCV, alpha, gamma and colour profiles are dropped, and 16 bits become 8. */
 #include "formats/data/image.h"
 
+#include "formats/data/jpeg_segments.h"
+
 #include <png.h>
 #include <turbojpeg.h>
 
@@ -44,13 +46,29 @@ static void cmyk_to_bgr(uint8_t *pixels, size_t count)
     }
 }
 
-/* Only the first warning is told, so a harmless one could hide that the file ends inside its last scan. */
 static bool has_jpeg_end(dpt_bytes file)
 {
     for (size_t at = file.size - 1; at > 0; at--)
         if (file.data[at - 1] == 0xff && (file.data[at] == 0xd9 || file.data[at] == 0xda))
             return file.data[at] == 0xd9;
     return false;
+}
+
+/* Only the first warning is told, so what a harmless one hides shows in a copy that lacks its cause. */
+static dpt_status check_behind_warning(dpt_bytes file, int width, int height, int format)
+{
+    uint8_t *copy = dpt_alloc(file.size, 1),
+            *pixels = dpt_alloc((size_t)width * (size_t)height, (size_t)tjPixelSize[format]);
+    dpt_bytes tidy = dpt_jpeg_tidy(file, copy);
+    tjhandle decoder = tjInitDecompress();
+    dpt_status status = check_jpeg(decoder, decoder ? tjDecompress2(decoder, tidy.data, tidy.size, pixels, width, 0,
+                                                                    height, format, TJFLAG_LIMITSCANS)
+                                                    : -1);
+    if (decoder)
+        tjDestroy(decoder);
+    free(pixels);
+    free(copy);
+    return status;
 }
 
 static dpt_status decode_jpeg(tjhandle decoder, dpt_bytes file, bool grey, dpt_buffer *buffer, dpt_image *out_image)
@@ -70,6 +88,8 @@ static dpt_status decode_jpeg(tjhandle decoder, dpt_bytes file, bool grey, dpt_b
     if (code != 0 && !has_jpeg_end(file))
         return dpt_error("cannot decode the JPEG: it is cut short");
     DPT_TRY(check_jpeg(decoder, code));
+    if (code != 0)
+        DPT_TRY(check_behind_warning(file, width, height, format));
     if (inks)
         cmyk_to_bgr(pixels, count);
     *out_image = dpt_image_view(pixels, DPT_UINT8, format == TJPF_GRAY ? 1 : 3, height, width, true);

@@ -100,6 +100,8 @@ def test_bad_images():
         (good[:-200], "JPEG: it is cut short"),
         (good[:-900] + good[-2:], "Corrupt JPEG data"),
         (good[:-200].replace(b"\xff\xc0", b"\0\0\xff\xc0", 1), "JPEG: it is cut short"),
+        (good[:-900].replace(b"\xff\xc0", b"\0\0\xff\xc0", 1) + good[-2:], "premature end"),
+        (good[:-900].replace(b"JFIF\0\1", b"JFIF\0\2", 1) + good[-2:], "premature end"),
         (good[:30], "cannot decode"),
         (png(RGB)[:-40], "PNG: it is cut short"),
         (png(RGB)[:12] + huge + struct.pack(">I", zlib.crc32(huge)) + png(RGB)[33:], "at most 2^27 pixels"),
