@@ -6,6 +6,7 @@
 void dpt_image_scratch_free(dpt_image_scratch *scratch)
 {
     free(scratch->decoded.data);
+    free(scratch->turned.data);
     free(scratch->recoloured.data);
     free(scratch->resized.data);
     free(scratch->row.data);

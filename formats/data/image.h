@@ -25,7 +25,7 @@ static inline float dpt_image_element(const dpt_image *image, int64_t at)
 
 /* What one thread needs to work on images. Zeroed, it is ready. */
 typedef struct dpt_image_scratch {
-    dpt_buffer decoded, recoloured, resized, row, taps;
+    dpt_buffer decoded, turned, recoloured, resized, row, taps;
 } dpt_image_scratch;
 void dpt_image_scratch_free(dpt_image_scratch *scratch);
 
@@ -39,6 +39,8 @@ DPT_MUST_USE dpt_status dpt_image_of_tensor(const void *data, dpt_type type, con
 bool dpt_jpeg_matches(dpt_bytes file);
 /* Decodes a JPEG or a PNG into SCRATCH, grey or colour as it is stored. If GREY will do, it may skip the colour. */
 DPT_MUST_USE dpt_status dpt_image_decode(dpt_image_scratch *scratch, dpt_bytes file, bool grey, dpt_image *out_image);
+/* Turns IMAGE, which was decoded from FILE, as a JPEG's EXIF orientation says. Gives whether it had to. */
+bool dpt_image_turn_upright(dpt_image_scratch *scratch, dpt_bytes file, dpt_image *image);
 /* IMAGE is of bytes, in 1 or 3 channels, which come last. */
 DPT_MUST_USE dpt_status dpt_jpeg_encode(dpt_arena *arena, const dpt_image *image, dpt_bytes *out_file);
 

@@ -167,6 +167,29 @@ dpt_status dpt_image_decode(dpt_image_scratch *scratch, dpt_bytes file, bool gre
     return status;
 }
 
+bool dpt_image_turn_upright(dpt_image_scratch *scratch, dpt_bytes file, dpt_image *image)
+{
+    int orientation = dpt_jpeg_matches(file) ? dpt_jpeg_orientation(file) : 1;
+    if (orientation == 1)
+        return false;
+    bool transposes = orientation > 4, from_right = orientation == 2 || orientation == 3 || orientation > 6;
+    bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    const dpt_image from = *image;
+    uint8_t *out = dpt_buffer_reserve(&scratch->turned, (size_t)(from.height * from.row_step));
+    *image = dpt_image_view(out, DPT_UINT8, from.channels, transposes ? from.width : from.height,
+                            transposes ? from.height : from.width, true);
+    for (int64_t y = 0; y < image->height; y++) {
+        for (int64_t x = 0; x < image->width; x++) {
+            int64_t row = transposes ? x : y, column = transposes ? y : x;
+            int64_t at = (from_bottom ? from.height - 1 - row : row) * from.row_step +
+                         (from_right ? from.width - 1 - column : column) * from.column_step;
+            for (int64_t c = 0; c < from.channels; c++)
+                *out++ = ((const uint8_t *)from.data)[at + c];
+        }
+    }
+    return true;
+}
+
 dpt_status dpt_jpeg_encode(dpt_arena *arena, const dpt_image *image, dpt_bytes *out_file)
 {
     enum { QUALITY = 95 };

@@ -74,8 +74,12 @@ static dpt_status open_image(const dpt_source *source, dpt_sample_scratch *scrat
     const dpt_record_field *field = &s->record.fields[0];
     const void *data = field->bytes.data;
     dpt_type type = field->type == DPT_UINT8 ? DPT_UINT8 : DPT_FLOAT;
-    if (field->encoded)
-        return dpt_image_decode(&scratch->image, field->bytes, source->message.transform->channels == 1, &s->image);
+    if (field->encoded) {
+        DPT_TRY(dpt_image_decode(&scratch->image, field->bytes, source->message.transform->channels == 1, &s->image));
+        if (!source->records)
+            dpt_image_turn_upright(&scratch->image, field->bytes, &s->image);
+        return DPT_OK;
+    }
     if (!data) {
         data = dpt_buffer_reserve(&scratch->numbers, dpt_size_bytes(type, &field->shape));
         DPT_TRY(dpt_record_read(field, type, scratch->numbers.data));

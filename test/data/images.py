@@ -147,4 +147,15 @@ def test_lists():
         says(refusal(program, rows=2), words)
 
 
+def test_listed_jpegs_are_turned_upright():
+    Path("list").write_text("a.jpg 0")
+    turned = BGR.transpose(0, 2, 1)
+    views = BGR, BGR[..., ::-1], BGR[:, ::-1, ::-1], BGR[:, ::-1]
+    views += turned, np.rot90(BGR, -1, (1, 2)), turned[:, ::-1, ::-1], np.rot90(BGR, 1, (1, 2))
+    for orientation, view in enumerate(views, 1):
+        exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 274, 3, 1, orientation, 0, 0)
+        Path("a.jpg").write_bytes(b"\xff\xd8\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif + jpeg(RGB)[2:])
+        same(read(source("list", "IMAGE_LIST"))[0], [view], within=4)
+
+
 run_cases(globals())

@@ -97,9 +97,11 @@ static dpt_status encode_file(dpt_arena *arena, dpt_image_scratch *scratch, cons
     dpt_image *pixels = &out_encoded->pixels;
     dpt_shape wanted;
     DPT_TRY(dpt_image_decode(scratch, file, false, pixels));
+    bool is_turned = dpt_image_turn_upright(scratch, file, pixels);
     DPT_TRY(dpt_transform_shape(&style->transform, pixels, &wanted));
     tensor image = {.file = file};
-    if (style->raw || !dpt_shape_equal(&wanted, &DPT_SHAPE(pixels->channels, pixels->height, pixels->width))) {
+    if (style->raw || is_turned ||
+        !dpt_shape_equal(&wanted, &DPT_SHAPE(pixels->channels, pixels->height, pixels->width))) {
         bool as_jpeg = !style->raw && dpt_jpeg_matches(file);
         image.file = (dpt_bytes){0};
         DPT_TRY(reshape(arena, scratch, style->transform, as_jpeg || !style->datum, pixels, &image.array));
