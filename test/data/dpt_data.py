@@ -147,7 +147,11 @@ def test_nothing_is_lost_or_left_behind():
 
 def test_axes_of_datums():
     np.save("y.npy", [0, 0])
-    for shape, flags, is_last in ((4, 1, 1), [], False), ((5, 2, 2), [], True), ((5, 2, 2), ["--channels-first"], False):
+    for shape, flags, is_last in (
+        ((4, 1, 1), [], False),
+        ((5, 2, 2), [], True),
+        ((5, 2, 2), ["--channels-first"], False),
+    ):
         x = pixels(2, *shape)
         np.save("x.npy", x)
         summary = run("dpt-data", "x.npy", "y.npy", "-o", "db", "--overwrite", "--format=caffe", *flags)

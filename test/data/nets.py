@@ -179,7 +179,7 @@ def test_shards_tell_when_their_data_differs():
     np.save("y0.npy", [0, 1, 2, 0])
     for last in 0, 1:
         np.save("y1.npy", np.float32([0, 1, 2, last]))
-        command = f"dpt-run plan --iters=1 --rendezvous=meet{last} --run-id=a --feed=data=x.npy".split()
+        command = f"dpt-run plan --iters=1 --file-store-path=meet{last} --interface=lo --feed=data=x.npy".split()
         with ThreadPoolExecutor() as pool:
             shards = [pool.submit(run, *command, f"--shard-id={k}", f"--feed=label=y{k}.npy") for k in (0, 1)]
         assert all(("the data differs" in shard.result()) == bool(last) for shard in shards)
