@@ -191,12 +191,12 @@ def test_two_data_sets_wrap_on_their_own():
     layer { name: "@_x" type: "Bias" bottom: "@" top: "@_x" param { lr_mult: 1e-20 } }
     layer { name: "@_loss" type: "EuclideanLoss" bottom: "@_x" bottom: "@_y" top: "@_loss" }
     """
-    for name, count in ("a", 3), ("b", 5):
+    for name, count in ("a", 3), ("b", 7):
         lmdb(name, [datum(np.zeros((1, 1, 1), "u1"), i) for i in range(count)])
     Path("net").write_text(tower.replace("@", "a") % 2 + tower.replace("@", "b") % 4)
     run("dpt-compile", "net", "-o", "plan", "--devices=2")
     says(run("dpt-run", "plan", "--iters=3", "--log=log"), "each wraps on its own")
-    a, b = np.arange(6).reshape(3, 2) % 3, np.arange(12).reshape(3, 4) % 5
+    a, b = np.arange(6).reshape(3, 2) % 3, np.arange(12).reshape(3, 4) % 7
     found = [json.loads(line)["loss"] for line in Path("log").read_text().splitlines()]
     same(found, ((a**2).mean(1) + (b**2).mean(1)) / 2, within=1e-5)
 
