@@ -41,7 +41,7 @@ $(BUILD)/lib/report.a: $(call objects,tools/report)
 $(BUILD)/lib/testing.a: $(call objects,test/support)
 layers = $(1:%=$(BUILD)/lib/%.a) $(BUILD)/lib/base.a
 
-BASE_LIBS := -lprotobuf-c -lprotobuf -llmdb -lleveldb -lturbojpeg -lpng -lz -ljansson -lxxhash -lunistring -lm
+BASE_LIBS := -lprotobuf-c -lprotobuf -llmdb -lleveldb -lturbojpeg -lpng -lfreeimage -ltiff -lz -ljansson -lxxhash -lunistring -lm
 RUNTIME_LIBS := -ldnnl -lgloo -lhiredis -fopenmp -ldl
 
 PROGRAMS := $(addprefix $(BUILD)/bin/dpt-,compile data inspect run)

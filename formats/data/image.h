@@ -37,8 +37,11 @@ DPT_MUST_USE dpt_status dpt_image_of_tensor(const void *data, dpt_type type, con
                                             dpt_image *out_image);
 
 bool dpt_jpeg_matches(dpt_bytes file);
-/* Decodes a JPEG or a PNG into SCRATCH, grey or colour as it is stored. If GREY will do, it may skip the colour. */
+/* Decodes an image file into SCRATCH, grey or colour as it is stored. If GREY will do, it may skip the colour. */
 DPT_MUST_USE dpt_status dpt_image_decode(dpt_image_scratch *scratch, dpt_bytes file, bool grey, dpt_image *out_image);
+/* The parts of dpt_image_decode: for what is neither JPEG nor PNG, and for the limit on pixels. */
+DPT_MUST_USE dpt_status dpt_image_decode_other(dpt_bytes file, dpt_buffer *buffer, dpt_image *out_image);
+DPT_MUST_USE dpt_status dpt_image_check_size(int64_t height, int64_t width);
 /* Turns IMAGE, which was decoded from FILE, as a JPEG's EXIF orientation says. Gives whether it had to. */
 bool dpt_image_turn_upright(dpt_image_scratch *scratch, dpt_bytes file, dpt_image *image);
 /* IMAGE is of bytes, in 1 or 3 channels, which come last. */

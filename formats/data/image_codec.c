@@ -6,7 +6,7 @@
 #include <png.h>
 #include <turbojpeg.h>
 
-static dpt_status check_size(int64_t height, int64_t width)
+dpt_status dpt_image_check_size(int64_t height, int64_t width)
 {
     if (height < 1 || width < 1)
         return dpt_error("cannot decode the image: it has no pixels");
@@ -78,7 +78,7 @@ static dpt_status decode_jpeg(tjhandle decoder, dpt_bytes file, bool grey, dpt_b
     int code = tjDecompressHeader3(decoder, file.data, file.size, &width, &height, &subsampling, &space);
     if (width < 1 || height < 1)
         DPT_TRY(check_jpeg(decoder, code));
-    DPT_TRY(check_size(height, width));
+    DPT_TRY(dpt_image_check_size(height, width));
     bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
     int format = inks ? TJPF_CMYK : grey || space == TJCS_GRAY ? TJPF_GRAY : TJPF_BGR;
     size_t count = (size_t)height * (size_t)width;
@@ -121,7 +121,7 @@ static dpt_status read_png(png_structp png, png_infop info, dpt_buffer *buffer, 
         return *(dpt_status *)png_get_error_ptr(png);
     png_read_info(png, info);
     int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
-    DPT_TRY(check_size(height, width));
+    DPT_TRY(dpt_image_check_size(height, width));
     png_set_expand(png);
     png_set_strip_16(png);
     png_set_strip_alpha(png);
@@ -157,7 +157,7 @@ dpt_status dpt_image_decode(dpt_image_scratch *scratch, dpt_bytes file, bool gre
     if (file.size >= 8 && png_sig_cmp(file.data, 0, 8) == 0)
         return decode_png(file, &scratch->decoded, out_image);
     if (!dpt_jpeg_matches(file))
-        return dpt_error("expected a JPEG or a PNG%s", file.size ? "" : ", found an empty file");
+        return dpt_image_decode_other(file, &scratch->decoded, out_image);
     /* A decoder keeps the tables of its last image, and a damaged file must not decode by what came before it. */
     tjhandle decoder = tjInitDecompress();
     if (!decoder)

@@ -1,7 +1,5 @@
 #include "formats/data/jpeg_segments.h"
 
-#include "formats/data/tiff.h"
-
 #include <string.h>
 
 enum { SEQUENTIAL = 0xc0, EXTENDED = 0xc1, FIRST_RESTART = 0xd0, START = 0xd8, END = 0xd9, SCAN = 0xda };
@@ -27,16 +25,34 @@ static dpt_bytes segment_at(dpt_bytes file, size_t at)
     return (dpt_bytes){head, size < rest ? size : rest};
 }
 
+/* 0 past the end. The first byte of EXIF gives the order of the others. */
+static size_t number_at(dpt_bytes exif, size_t at, size_t size_bytes)
+{
+    size_t value = 0;
+    for (size_t i = 0; at + size_bytes <= exif.size && i < size_bytes; i++)
+        value = value << 8 | exif.data[at + (exif.data[0] == 'M' ? i : size_bytes - 1 - i)];
+    return value;
+}
+
+static int exif_orientation(dpt_bytes exif)
+{
+    enum { ENTRY_BYTES = 12, ORIENTATION_TAG = 274, LONG = 4 };
+    size_t directory = number_at(exif, 4, 4), entries = number_at(exif, directory, 2);
+    for (size_t at = directory + 2; entries--; at += ENTRY_BYTES) {
+        size_t value = number_at(exif, at + 8, number_at(exif, at + 2, 2) == LONG ? 4 : 2);
+        if (number_at(exif, at, 2) == ORIENTATION_TAG && value >= 1 && value <= 8)
+            return (int)value;
+    }
+    return 1;
+}
+
 int dpt_jpeg_orientation(dpt_bytes file)
 {
-    enum { HEAD_BYTES = 10, ORIENTATION_TAG = 274 };
+    enum { HEAD_BYTES = 10 };
     for (size_t at = 0; (at = find_segment(file, at)) < file.size && file.data[at + 1] != SCAN;) {
         dpt_bytes segment = segment_at(file, at);
-        if (segment.data[1] == EXIF && segment.size > HEAD_BYTES && memcmp(segment.data + 4, "Exif", 5) == 0) {
-            dpt_bytes exif = {segment.data + HEAD_BYTES, segment.size - HEAD_BYTES};
-            int64_t orientation = dpt_tiff_tag(exif, ORIENTATION_TAG, 0, 1);
-            return orientation >= 1 && orientation <= 8 ? (int)orientation : 1;
-        }
+        if (segment.data[1] == EXIF && segment.size > HEAD_BYTES && memcmp(segment.data + 4, "Exif", 5) == 0)
+            return exif_orientation((dpt_bytes){segment.data + HEAD_BYTES, segment.size - HEAD_BYTES});
         at += segment.size;
     }
     return 1;

@@ -6,7 +6,25 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from datasets import datum, jpeg, minidb, pixels, png, protos, read, refusal, rng, run_cases, same, says, source
+from datasets import (
+    bmp,
+    datum,
+    jpeg,
+    minidb,
+    pixels,
+    png,
+    pnm,
+    protos,
+    read,
+    refusal,
+    rng,
+    run_cases,
+    same,
+    says,
+    source,
+    tiff,
+    webp,
+)
 
 BGR = pixels(3, 9, 12)
 HWC = BGR.transpose(1, 2, 0)
@@ -46,6 +64,19 @@ def test_kinds_of_jpeg():
     same(transformed(records), [BGR] * 4, within=4)
     same(transformed(records, "channels: 1"), [GREY] * 4, within=3)
     same(transformed([datum(jpeg(BGR[0]), 0)]), [BGR[:1]], within=2)
+
+
+def test_other_kinds_of_file():
+    palette, deep = pixels(256, 3), RGB.astype("u2") * 256 + 99
+    text = b"P3\n# a comment\n12 9\n255\n" + b"".join(b"%d\n" % value for value in RGB.flat)
+    files = bmp(RGB), bmp(np.dstack([RGB, BGR[0]])), bmp(RGB) + b"\0\0", pnm(RGB), pnm(deep), text
+    files += tiff(RGB), tiff(RGB, deflate=True), tiff(deep), webp(RGB)
+    same(transformed([datum(file, 0) for file in files]), [BGR] * len(files))
+    same(transformed([datum(bmp(BGR[0], palette), 0)]), [palette[BGR[0]].transpose(2, 0, 1)[::-1]])
+    grey = [write(image[..., 2]) for write in (pnm, tiff) for image in (RGB, deep)]
+    grey.append(bmp(BGR[0], np.arange(256, dtype="u1").repeat(3).reshape(256, 3)))
+    same(transformed([datum(file, 0) for file in grey]), [BGR[:1]] * len(grey))
+    same(transformed([datum(b"P1 3 1 1 0 1\n", 0)]), [[[[0, 255, 0]]]])
 
 
 def by_area(old, new):
@@ -105,7 +136,15 @@ def test_bad_images():
         (good[:30], "cannot decode"),
         (png(RGB)[:-40], "PNG: it is cut short"),
         (png(RGB)[:12] + huge + struct.pack(">I", zlib.crc32(huge)) + png(RGB)[33:], "at most 2^27 pixels"),
-        (b"GIF89a", "expected a JPEG or a PNG"),
+        (bmp(RGB)[:-40], "BMP: it is cut short"),
+        (pnm(RGB)[:-1], "PNM: it is cut short"),
+        (tiff(RGB)[:-40], "cannot decode the TIFF"),
+        (tiff(RGB, deflate=True).replace(b"\x78\x9c", b"\x78\0", 1), "cannot decode the TIFF"),
+        (webp(RGB)[:-40], "cannot decode the WebP"),
+        (b"P5 16384 8193 255\n", "at most 2^27 pixels"),
+        (bmp(RGB)[:18] + struct.pack("<ii", 2**14, 2**13 + 1) + bmp(RGB)[26:], "at most 2^27 pixels"),
+        (tiff(BGR[0].astype("f4")), "unsigned integers of up to 16 bits"),
+        (b"GIF89a", "expected a JPEG, PNG, BMP, PNM, TIFF or WebP image"),
         (pixels(3, 7, 20), "7x20, too small for a crop of 8"),
         (pixels(4, 9, 9), "3 channels, found 4"),
     ):

@@ -1,6 +1,7 @@
 """Makes records, databases and image files with no help from dpt, and reads them back through its loader."""
 
 import ctypes
+import ctypes.util
 import os
 import shutil
 import struct
@@ -153,6 +154,45 @@ def jpeg(image):
     arguments = image.tobytes(), image.shape[1], 0, image.shape[0], layout, ctypes.byref(out), ctypes.byref(size)
     assert lib.tjCompress2(encoder, *arguments, sampling, 100, 0) == 0
     return ctypes.string_at(out, size.value)
+
+
+def bmp(image, palette=None):
+    """IMAGE is height x width, with RGB or RGBA, or with no more axes and a PALETTE."""
+    height, width = image.shape[:2]
+    table = b"" if palette is None else np.pad(palette[:, ::-1], ((0, 0), (0, 1))).tobytes()
+    stored = image if table else np.dstack([image[..., 2::-1], image[..., 3:]])
+    rows = b"".join(row.tobytes() + bytes(-row.size % 4) for row in stored[::-1])
+    start, bits = 54 + len(table), 8 * image[0, 0].size
+    head = struct.pack("<IIIIiiHH24x", start + len(rows), 0, start, 40, width, height, 1, bits)
+    return b"BM" + head + table + rows
+
+
+def pnm(image):
+    """IMAGE is height x width, with no more axes or with RGB; 8 or 16 bits."""
+    head = f"P{3 + image.ndim}\n{image.shape[1]} {image.shape[0]}\n{256**image.itemsize - 1}\n"
+    return head.encode() + image.astype(image.dtype.newbyteorder(">")).tobytes()
+
+
+def tiff(image, deflate=False):
+    """IMAGE is height x width, with no more axes or with RGB."""
+    strip = zlib.compress(image.tobytes()) if deflate else image.tobytes()
+    tags = {256: image.shape[1], 257: image.shape[0], 258: 8 * image.itemsize, 259: 8 if deflate else 1}
+    tags |= {
+        262: image.ndim - 1,
+        273: 122,
+        277: image[0, 0].size,
+        279: len(strip),
+        339: 3 if image.dtype == "f4" else 1,
+    }
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + strip
+
+
+def webp(image):
+    """IMAGE is height x width x RGB. Nothing is lost."""
+    encode, out = ctypes.CDLL(ctypes.util.find_library("webp")).WebPEncodeLosslessRGB, ctypes.c_void_p()
+    size = encode(image.tobytes(), image.shape[1], image.shape[0], 3 * image.shape[1], ctypes.byref(out))
+    return ctypes.string_at(out, size)
 
 
 def source(path, kind="TENSORS", transform="", more="", fields=2):

@@ -45,7 +45,7 @@ static dpt_status parse_flags(dpt_arena *arena, int argc, char **argv, job *j, d
         {"--grey --gray", NULL, "store one channel; image files are otherwise stored in colour", .on = &j->grey},
         {"--channels-first", NULL, "for Datums: samples of an array are CxHxW, whatever their shape suggests",
          .on = &j->style.channels_first},
-        {"--raw", NULL, "store pixels, not JPEG or PNG files: larger, and quicker to read", .on = &j->style.raw},
+        {"--raw", NULL, "store pixels, not image files: larger, and quicker to read", .on = &j->style.raw},
         {"--shuffle", NULL, "store in a random order; the default for image files", .on = &j->shuffle},
         {"--no-shuffle", NULL, "keep the order; the default for arrays", .on = &j->no_shuffle},
         {"--seed", "N", "of the order and the test split", .integer = &j->seed},

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_models as onnx
-from datasets import datum, field, jpeg, lmdb, minidb, pixels, png, protos, rng, run, tensor
+from datasets import bmp, datum, field, jpeg, lmdb, minidb, pixels, png, pnm, protos, rng, run, tensor, tiff, webp
 
 ROOT = Path(__file__).resolve().parents[3]
 INPUTS = ROOT / "test/fuzz/Inputs"
@@ -23,6 +23,7 @@ def seed_data():
     image, label = pixels(6, 7, 3), np.int32(1)
     arrays = [image.astype(dtype) for dtype in ("u1", "f2", "f4", "f8", "i2", "i8")]
     files = png(image), png(image[..., 0], pixels(256, 3)), jpeg(image), jpeg(pixels(6, 7, 4))
+    files += bmp(image), bmp(image[..., 0], pixels(256, 3)), pnm(image), tiff(image), tiff(image, True), webp(image)
     records = [protos(each, label) for each in (*arrays, *files)] + [datum(each, 1) for each in (*arrays[:3], *files)]
     record, npy = folder("record"), folder("npy")
     for i, data in enumerate(records):
