@@ -43,7 +43,7 @@ if importlib.util.find_spec("tokenizers"):
     config.available_features.add("tokenizers")
 if shutil.which("chromium"):
     config.available_features.add("chromium")
-if shutil.which("redis-server"):
+if shutil.which("redis-server") or shutil.which("redis-check-rdb"):
     config.available_features.add("redis")
 # Making network and mount namespaces takes root, and more rights than most containers give it.
 trial = "unshare --net --mount sh -ec 'mount -t tmpfs none /run; ip link add type bridge; ip link add type veth'"

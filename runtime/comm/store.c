@@ -10,24 +10,47 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#define USER_VARIABLE "DPT_REDIS_USER"
 #define PASSWORD_VARIABLE "DPT_REDIS_PASSWORD"
+
+/* Why a command got no reply. errno speaks only for an I/O error: after a closed connection it is whatever it was. */
+static dpt_status no_reply(const dpt_store *store)
+{
+    if (store->redis->err == REDIS_ERR_IO && errno == EAGAIN)
+        return dpt_error("%s does not answer: timed out", store->name);
+    if (store->redis->err == REDIS_ERR_IO || store->redis->err == REDIS_ERR_EOF)
+        return dpt_error("lost the connection to %s: %s", store->name, store->redis->errstr);
+    return dpt_error("%s does not answer: %s", store->name, store->redis->errstr);
+}
 
 /* Takes the REPLY to a command, and copies it to OUT_VALUE if it is a string of SIZE_BYTES. */
 static dpt_status take_reply(const dpt_store *store, redisReply *reply, void *out_value, size_t size_bytes)
 {
     if (!reply)
-        return dpt_error("%s does not answer: %s", store->name, errno == EAGAIN ? "timed out" : store->redis->errstr);
+        return no_reply(store);
     dpt_status status = DPT_OK;
     if (reply->type == REDIS_REPLY_ERROR) {
-        bool wants_password = dpt_starts_with(reply->str, "NOAUTH") || dpt_starts_with(reply->str, "WRONGPASS") ||
-                              strstr(reply->str, "password");
-        status = dpt_error("%s refuses: %s%s", store->name, reply->str,
-                           wants_password ? " (dpt takes the password from " PASSWORD_VARIABLE ")" : "");
+        const char *hint = "";
+        if (dpt_starts_with(reply->str, "NOPERM"))
+            hint = " (the user in " USER_VARIABLE " needs GET, SET and DEL on the keys dpt-*)";
+        else if (dpt_starts_with(reply->str, "NOAUTH") || strstr(reply->str, "password"))
+            hint = " (dpt takes the user from " USER_VARIABLE " and the password from " PASSWORD_VARIABLE ")";
+        status = dpt_error("%s refuses: %s%s", store->name, reply->str, hint);
     } else if (out_value && reply->type == REDIS_REPLY_STRING && (size_t)reply->len == size_bytes) {
         memcpy(out_value, reply->str, size_bytes);
     }
     freeReplyObject(reply);
     return status;
+}
+
+/* A user that has no password takes any. */
+static dpt_status log_in(const dpt_store *store)
+{
+    const char *user = getenv(USER_VARIABLE), *password = getenv(PASSWORD_VARIABLE);
+    password = password ? password : "";
+    if (user && *user)
+        return take_reply(store, redisCommand(store->redis, "AUTH %s %s", user, password), NULL, 0);
+    return *password ? take_reply(store, redisCommand(store->redis, "AUTH %s", password), NULL, 0) : DPT_OK;
 }
 
 static dpt_status open_redis(const dpt_world_options *options, dpt_store *store)
@@ -39,8 +62,7 @@ static dpt_status open_redis(const dpt_world_options *options, dpt_store *store)
     if (!store->redis || store->redis->err || redisSetTimeout(store->redis, timeout) != REDIS_OK)
         return dpt_error("cannot reach %s: %s; check --redis-host and --redis-port, and that the server is up",
                          store->name, store->redis ? store->redis->errstr : "out of memory");
-    const char *password = getenv(PASSWORD_VARIABLE);
-    return password && *password ? take_reply(store, redisCommand(store->redis, "AUTH %s", password), NULL, 0) : DPT_OK;
+    return log_in(store);
 }
 
 dpt_status dpt_store_open(const dpt_world_options *options, dpt_store *out_store)
