@@ -1,5 +1,5 @@
-// Gloo's collectives. They reach the transport through a wrapper, so that a wait can be ended from outside, and so
-// that Gloo's event thread can be kept from spinning.
+// Gloo's collectives. They reach the transport through a wrapper, so that a wait can be ended from outside.
+// Only the public interface is used: the rest differs between the releases of 2020, 2022 and 2025.
 #include "runtime/comm/gloo.h"
 
 #include <gloo/allgather.h>
@@ -9,15 +9,22 @@
 #include <gloo/barrier.h>
 #include <gloo/broadcast.h>
 #include <gloo/config.h>
+#include <gloo/transport/tcp/address.h>
 #include <gloo/transport/tcp/device.h>
 #if GLOO_HAVE_TRANSPORT_IBVERBS
 #include <gloo/transport/ibverbs/device.h>
 #endif
 
+#include <dlfcn.h>
+#include <linux/filter.h>
 #include <sched.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
+#include <atomic>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
@@ -29,78 +36,63 @@ namespace tcp = transport::tcp;
 
 constexpr std::chrono::hours no_limit{24 * 365};
 
-// On a slow link, Gloo's event thread would take the core from a device for every packet. As a batch thread it waits
-// its turn, and reads many at once; a device that waits yields its core (team.c). A refusal costs only speed.
-void stop_preempting()
+// Debian 13's Gloo loads UCX, by way of MPI, and UCX takes SIGHUP to turn on its log: a job would outlive its terminal.
+// It remembers what was there before. This runs after the constructors of the libraries that we load.
+__attribute__((constructor)) void take_back_sighup()
 {
-    sched_param none{};
-    if (sched_getscheduler(0) == SCHED_OTHER)
-        sched_setscheduler(0, SCHED_BATCH, &none);
+    auto restore = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "ucs_debug_disable_signal"));
+    struct sigaction action = {};
+    Dl_info ucx{}, owner{};
+    if (restore && sigaction(SIGHUP, nullptr, &action) == 0 && dladdr(reinterpret_cast<void *>(restore), &ucx) &&
+        dladdr(reinterpret_cast<void *>(action.sa_handler), &owner) && owner.dli_fbase == ucx.dli_fbase)
+        restore(SIGHUP);
 }
 
-// A timer that Gloo's event thread watches beside its sockets, to mend two of its habits.
-// It only tries a connection's lock, and comes straight back: if it has just preempted the holder, it spins until the
-// scheduler's next tick, 4 ms on. So `hold` sets the timer, whose handler sleeps until the holder is done.
-// And opening or closing a connection waits for it to come round, which takes 10 ms when idle: hence `hurry`.
-class pacer : public tcp::Handler
+// Gloo's event thread only tries a connection's lock, and comes straight back: had it preempted the holder, it would
+// spin until the scheduler's next tick. On a slow link it would also take the core from a device for every packet. As
+// a batch thread it waits its turn; a device that waits yields its core (team.c). It inherits that policy from the
+// thread that starts it. A refusal costs only speed.
+std::shared_ptr<transport::Device> open_tcp(const char *ip)
 {
-  public:
-    const int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    auto open = [ip] {
+        sched_param none{};
+        if (sched_getscheduler(0) == SCHED_OTHER)
+            sched_setscheduler(0, SCHED_BATCH, &none);
+        tcp::attr where;
+        where.hostname = ip;
+        return tcp::CreateDevice(where);
+    };
+    return std::async(std::launch::async, open).get();
+}
 
-    ~pacer() override
-    {
-        close(timer);
+// In Debian 12's Gloo each connection has its own port, and closes it. Later ones share one, which listens to the end:
+// Gloo has no call to close it, and aborts if it is closed behind its back. So the kernel drops all that comes to it.
+// The connections that it has accepted are sockets of their own, and go on.
+void deafen_listener(const sockaddr_storage &address)
+{
+    sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    sock_fprog filter{1, &drop};
+    std::error_code no_proc;
+    for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
+        int fd = std::stoi(entry.path().filename()), listens = 0;
+        sockaddr_storage bound{};
+        socklen_t flag_bytes = sizeof listens, bound_bytes = sizeof bound;
+        if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &flag_bytes) == 0 && listens &&
+            getsockname(fd, reinterpret_cast<sockaddr *>(&bound), &bound_bytes) == 0 &&
+            std::memcmp(&bound, &address, bound_bytes) == 0)
+            setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
     }
-
-    void hurry(bool on)
-    {
-        hurried = on;
-        arm(1);
-    }
-
-    template <typename Work> void hold(Work work)
-    {
-        std::lock_guard<std::timed_mutex> guard(held);
-        if (!armed.exchange(true))
-            arm(100'000);
-        work();
-    }
-
-    void handleEvents(int) override
-    {
-        std::call_once(first_event, stop_preempting);
-        uint64_t expirations = 0;
-        if (!hurried && read(timer, &expirations, sizeof expirations) > 0)
-            armed = false;
-        // Not for long: a holder that meets an error closes the connection, and waits for this thread.
-        if (held.try_lock_for(std::chrono::milliseconds(1)))
-            held.unlock();
-        if (hurried)
-            usleep(100);
-    }
-
-  private:
-    void arm(long nanoseconds) const
-    {
-        itimerspec when{{0, 0}, {0, nanoseconds}};
-        timerfd_settime(timer, 0, &when, nullptr);
-    }
-
-    std::once_flag first_event;
-    std::timed_mutex held;
-    std::atomic<bool> armed{false}, hurried{false};
-};
+}
 
 // Knows its live buffers. Closing a connection wakes only those whose transfer has not begun.
 struct network : transport::Context {
     std::shared_ptr<transport::Context> inner;
-    pacer &pace;
     std::mutex lock;
     std::set<transport::UnboundBuffer *> buffers;
     std::atomic<bool> aborted{false};
 
-    network(std::shared_ptr<transport::Context> wrapped, pacer &timer)
-        : transport::Context(wrapped->rank, wrapped->size), inner(std::move(wrapped)), pace(timer)
+    network(std::shared_ptr<transport::Context> wrapped)
+        : transport::Context(wrapped->rank, wrapped->size), inner(std::move(wrapped))
     {
     }
 
@@ -178,17 +170,17 @@ class buffer : public transport::UnboundBuffer
 
     void send(int peer, uint64_t slot, size_t offset, size_t size_bytes) override
     {
-        net.pace.hold([&] { inner->send(peer, slot, offset, size_bytes); });
+        inner->send(peer, slot, offset, size_bytes);
     }
 
     void recv(int peer, uint64_t slot, size_t offset, size_t size_bytes) override
     {
-        net.pace.hold([&] { inner->recv(peer, slot, offset, size_bytes); });
+        inner->recv(peer, slot, offset, size_bytes);
     }
 
     void recv(std::vector<int> peers, uint64_t slot, size_t offset, size_t size_bytes) override
     {
-        net.pace.hold([&] { inner->recv(peers, slot, offset, size_bytes); });
+        inner->recv(peers, slot, offset, size_bytes);
     }
 
   private:
@@ -236,7 +228,6 @@ template <typename T> void add(T *out, const T *a, const T *b, size_t count)
 } // namespace
 
 struct dpt_gloo {
-    pacer pace; // first, so that it outlives the event thread
     std::shared_ptr<network> sockets;
     std::shared_ptr<mesh> tcp, verbs;
     std::map<std::pair<void *, size_t>, std::unique_ptr<gloo::Algorithm>> verbs_rings;
@@ -288,11 +279,8 @@ bool dpt_gloo_create(int rank, int size, const char *ip, bool ibverbs, double ti
 {
     dpt_gloo *g = *out_gloo = new dpt_gloo;
     return g->attempt([&] {
-        tcp::attr where;
-        where.hostname = ip;
-        auto device = std::static_pointer_cast<tcp::Device>(tcp::CreateDevice(where));
-        device->registerDescriptor(g->pace.timer, EPOLLIN, &g->pace);
-        g->sockets = std::make_shared<network>(device->createContext(rank, size), g->pace);
+        auto device = open_tcp(ip);
+        g->sockets = std::make_shared<network>(device->createContext(rank, size));
         // Only connecting has a limit, for a firewall that lets the heartbeat through and not this. Gloo waits 5 times
         // it.
         g->tcp = std::make_shared<mesh>(device, g->sockets, std::chrono::milliseconds(int64_t(timeout_seconds * 200)));
@@ -316,8 +304,6 @@ bool dpt_gloo_create(int rank, int size, const char *ip, bool ibverbs, double ti
 
 void dpt_gloo_destroy(dpt_gloo *gloo)
 {
-    if (gloo)
-        gloo->pace.hurry(true);
     delete gloo;
 }
 
@@ -340,8 +326,7 @@ void dpt_gloo_introduce(dpt_gloo *gloo, int peer, const void *address, size_t si
 
 bool dpt_gloo_connect(dpt_gloo *gloo)
 {
-    gloo->pace.hurry(true);
-    bool connected = gloo->attempt([&] {
+    return gloo->attempt([&] {
         for (int peer = 0; peer < gloo->tcp->size; peer++) {
             if (peer == gloo->tcp->rank)
                 continue;
@@ -354,17 +339,16 @@ bool dpt_gloo_connect(dpt_gloo *gloo)
             if (gloo->verbs)
                 gloo->verbs->getPair(peer)->connect({middle, bytes.end()});
         }
+        const std::vector<char> &own = gloo->own_addresses[gloo->tcp->rank == 0];
+        deafen_listener(
+            tcp::Address(std::vector<char>(own.begin(), own.begin() + gloo->tcp_address_bytes)).getSockaddr());
     });
-    gloo->pace.hurry(false);
-    return connected;
 }
 
 void dpt_gloo_abort(dpt_gloo *gloo)
 {
     gloo->sockets->abort();
-    gloo->pace.hurry(true);
     gloo->tcp->closeConnections();
-    gloo->pace.hurry(false);
 }
 
 bool dpt_gloo_allreduce(dpt_gloo *gloo, void *data, size_t count, bool doubles)

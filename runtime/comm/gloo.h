@@ -12,7 +12,7 @@ extern "C" {
 
 typedef struct dpt_gloo dpt_gloo;
 
-/* Listens on IP, once for each peer. Destroy OUT_GLOO whether or not this succeeds. Gloo's thread starts here. */
+/* Listens on IP. Destroy OUT_GLOO whether or not this succeeds. Gloo's thread starts here. */
 bool dpt_gloo_create(int rank, int size, const char *ip, bool ibverbs, double timeout_seconds, dpt_gloo **out_gloo);
 /* Accepts NULL. */
 void dpt_gloo_destroy(dpt_gloo *gloo);
@@ -22,7 +22,7 @@ const char *dpt_gloo_error(const dpt_gloo *gloo);
 const void *dpt_gloo_address(const dpt_gloo *gloo, int peer, size_t *out_size_bytes);
 /* Takes what dpt_gloo_address gave on PEER. */
 void dpt_gloo_introduce(dpt_gloo *gloo, int peer, const void *address, size_t size_bytes);
-/* Once every peer is introduced. */
+/* Once every peer is introduced. Afterwards nobody else can connect. */
 bool dpt_gloo_connect(dpt_gloo *gloo);
 /* Makes the call in progress fail, and all later ones. Callable from any thread. */
 void dpt_gloo_abort(dpt_gloo *gloo);

@@ -70,12 +70,20 @@ def is_running(pid):
 
 
 def launcher_is_signalled():
-    for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
+    for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, -1), (signal.SIGKILL, -9)):
         launcher = Process("env", "--default-signal", SHARD, "--shards", 3, *ENDLESS)
         pids = [int(launcher.line().split()[2]) for _ in range(3)]
         launcher.signal(number)
         launcher.expect(code)
         wait_until(lambda pids=pids: not any(map(is_running, pids)))
+
+
+def hangup_is_ignored_under_nohup():
+    launcher = Process("env", "--ignore-signal=HUP", SHARD, "--steps", 200)
+    launcher.line()
+    launcher.signal(signal.SIGHUP)
+    launcher.expect(0, "^$")
+    assert "UCX" not in launcher.output
 
 
 run_cases(
@@ -88,5 +96,6 @@ run_cases(
         killed,
         failed,
         launcher_is_signalled,
+        hangup_is_ignored_under_nohup,
     ]
 )

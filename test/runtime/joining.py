@@ -2,8 +2,10 @@
 # RUN: %python %s %build/test/runtime/shard %t
 import os
 import signal
+import socket
 import sys
 
+import psutil
 from processes import Process, expect_all, fresh_folder, run_cases, wait_until
 
 SHARD, ROOT = sys.argv[1], fresh_folder(sys.argv[2])
@@ -61,6 +63,22 @@ def a_latecomer_does_not_disturb_the_job():
     job[1].line()
     start("late", 1, "--timeout", 0.2).expect(1, "no other process has joined as shard 1")
     expect_all(job, 0)
+
+
+def takes_callers(port):
+    with socket.socket() as caller:
+        caller.settimeout(0.5)
+        return caller.connect_ex(("127.0.0.1", port)) == 0
+
+
+def only_the_heartbeat_port_stays_open():
+    job = [start("ports", rank, "--steps", 10**9, shards=3) for rank in range(3)]
+    for shard in job:
+        shard.line()
+        ports = [each.laddr.port for each in psutil.Process(shard.pid).connections() if each.status == "LISTEN"]
+        assert sum(map(takes_callers, ports)) == 1, ports
+    job.pop().signal(signal.SIGKILL)
+    expect_all(job, 1, "shard 2 on .* is gone")
 
 
 def settings_differ():
@@ -134,6 +152,7 @@ run_cases(
         another_run_id,
         one_id_twice,
         a_latecomer_does_not_disturb_the_job,
+        only_the_heartbeat_port_stays_open,
         settings_differ,
         bad_flags,
         launchers,
