@@ -1,6 +1,6 @@
 # The only build system. All output goes under $(BUILD); local settings go in config.mk.
-#   make deps        install what the build and the tests need (Debian, Ubuntu)
-#   make             the programs, in build/bin
+#   make deps        install what the build and the tests need (Debian)
+#   make             the programs, in build/bin. LIBRARY_PREFIXES='DIR ...' takes libraries from there first
 #   make check       the tests; TESTS=test/lit/parallelise/clone.test runs some. SANITIZE=1 builds them with ASan and UBSan
 #   make demo        train LeNet on Fashion-MNIST, on 4 devices x 2 shards
 #   make bench       speed beside PyTorch and Caffe2; tools/dev/bench/README.md has the other measurements
@@ -17,13 +17,26 @@ MAKEFLAGS += -j$(JOBS) --no-builtin-rules
 .SECONDARY:
 .DELETE_ON_ERROR:
 
+# The folders of LIBRARY_PREFIXES, in its order. The system's own are searched anyway, and must stay last.
+$(foreach prefix,$(LIBRARY_PREFIXES),$(if $(wildcard $(prefix)/include $(prefix)/lib*),, \
+	$(error expected an include or lib folder in '$(prefix)', of LIBRARY_PREFIXES)))
+USER_PREFIXES := $(filter-out /usr,$(realpath $(wildcard $(LIBRARY_PREFIXES))))
+in_prefixes = $(foreach prefix,$(USER_PREFIXES),$(wildcard $(addprefix $(prefix)/,$(1))))
+search_path = $(subst : ,:,$(addsuffix :,$(call in_prefixes,$(1))))
+LIB_FOLDERS := lib lib64 lib/*-linux-gnu
+PROTOC = PATH="$(call search_path,bin)$$PATH" protoc
+# From release 22 on, libprotobuf needs dozens of Abseil's libraries.
+protobuf_flags = $(shell PKG_CONFIG_PATH="$(call search_path,$(LIB_FOLDERS:=/pkgconfig))$$PKG_CONFIG_PATH" \
+	pkg-config $(1) protobuf)
+
 WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
-INCLUDES := -I. -isystem $(BUILD)/gen -D_GNU_SOURCE
+INCLUDES := -I. -isystem $(BUILD)/gen $(addprefix -isystem ,$(call in_prefixes,include)) -D_GNU_SOURCE
 COMMON := $(INCLUDES) $(WARNINGS) $(SANITIZERS) -fPIC -pthread -MMD -MP $(CPPFLAGS)
 C_FLAGS := -std=c11 -Wmissing-prototypes -fopenmp -fno-math-errno -fno-trapping-math $(COMMON) $(CFLAGS)
 CXX_FLAGS := -std=c++17 $(COMMON) $(CXXFLAGS)
-LINK = $(CXX) $(SANITIZERS) -pthread -Wl,--as-needed $(LDFLAGS)
+LINK = $(CXX) $(SANITIZERS) -pthread -Wl,--as-needed $(LDFLAGS) \
+	$(foreach folder,$(call in_prefixes,$(LIB_FOLDERS)),-L$(folder) -Xlinker -rpath=$(folder))
 
 # Sources are found by folder, so a new pass or kernel needs no line here. Rules for one purpose are in tools/dev/make.
 sources = $(sort $(wildcard $(foreach folder,$(1),$(folder)/*.c $(folder)/*.cc)))
@@ -41,7 +54,8 @@ $(BUILD)/lib/report.a: $(call objects,tools/report)
 $(BUILD)/lib/testing.a: $(call objects,test/support)
 layers = $(1:%=$(BUILD)/lib/%.a) $(BUILD)/lib/base.a
 
-BASE_LIBS := -lprotobuf-c -lprotobuf -llmdb -lleveldb -lturbojpeg -lpng -lfreeimage -ltiff -lz -ljansson -lxxhash -lunistring -lm
+BASE_LIBS = -lprotobuf-c $(call protobuf_flags,--libs-only-l) -llmdb -lleveldb -lturbojpeg -lpng -lfreeimage \
+	-ltiff -lz -ljansson -lxxhash -lunistring -lm
 RUNTIME_LIBS := -ldnnl -lgloo -lhiredis -fopenmp -ldl
 
 PROGRAMS := $(addprefix $(BUILD)/bin/dpt-,compile data inspect run)
@@ -67,6 +81,7 @@ $(BUILD)/lib/%.a:
 # Only -O3 lifts the tests for optional operands out of the loops of the kernels, which then vectorise.
 $(BUILD)/obj/runtime/cpu/%.o: C_FLAGS += $(if $(SANITIZE),,-O3)
 $(BUILD)/obj/runtime/cpu/vector%.o: C_FLAGS += -ffp-contract=fast
+$(BUILD)/obj/formats/protobuf/text_format.o: CXX_FLAGS += $(call protobuf_flags,--cflags-only-other)
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
@@ -82,15 +97,24 @@ $(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED)
 	@mkdir -p $(@D)
 	@$(CC) $(C_FLAGS) -c -o $@ $<
 
+# Other prefixes mean other headers, so the generated files, and with them all objects, are then made again.
+PREFIXES_STAMP := $(BUILD)/gen/library-prefixes
+$(PREFIXES_STAMP):
+	@mkdir -p $(@D)
+	@echo $(USER_PREFIXES) >$@
+ifneq ($(file <$(PREFIXES_STAMP)),$(USER_PREFIXES))
+.PHONY: $(PREFIXES_STAMP)
+endif
+
 # `make deps demo` must install before it compiles, and all compiling waits for these two rules.
 INSTALL_FIRST := $(filter deps,$(MAKECMDGOALS))
-$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto | $(INSTALL_FIRST)
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: %.proto $(PREFIXES_STAMP) | $(INSTALL_FIRST)
 	@mkdir -p $(@D)
-	@protoc --c_out=$(BUILD)/gen $<
+	@$(PROTOC) --c_out=$(BUILD)/gen $<
 
 $(BUILD)/gen/proto/descriptors.inc: $(PROTOS) | $(INSTALL_FIRST)
 	@mkdir -p $(@D)
-	@protoc --descriptor_set_out=$@.pb $^
+	@$(PROTOC) --descriptor_set_out=$@.pb $^
 	@od -An -v -tu1 $@.pb | sed 's/[0-9]\+/&,/g' >$@
 
 # The lists of formulas come from their definitions. The file keeps its date unless a list changes.

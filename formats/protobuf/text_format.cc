@@ -7,6 +7,9 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
+// Release 22 took up Abseil's strings and logging.
+#define USES_ABSEIL (GOOGLE_PROTOBUF_VERSION >= 4022000)
+
 #include <climits>
 #include <cstdlib>
 #include <cstring>
@@ -38,7 +41,9 @@ class schema
     }
 
   private:
+#if !USES_ABSEIL
     pb::LogSilencer quiet; // names need not be UTF-8, and libprotobuf would log each that is not
+#endif
     pb::DescriptorPool pool;
     pb::DynamicMessageFactory factory;
 };
@@ -47,7 +52,11 @@ struct first_error : pb::io::ErrorCollector {
     std::string message;
     dpt_text_place at{};
 
+#if USES_ABSEIL
+    void RecordError(int line, int column, absl::string_view text) override
+#else
     void AddError(int line, int column, const std::string &text) override
+#endif
     {
         if (message.empty()) {
             message = text;
