@@ -6,6 +6,7 @@
 #include "runtime/comm/launch.h"
 #include "support/clock.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
@@ -165,6 +166,13 @@ void dpt_world_fail(dpt_world *world, const dpt_failure *failure)
 {
     if (world && world->peers)
         dpt_peers_fail(world->peers, failure, true);
+}
+
+void dpt_world_abandon(dpt_world *world, dpt_status failure)
+{
+    dpt_world_fail(world, failure);
+    reach(world, DPT_EXPLAINED);
+    _exit(dpt_status_report(failure, program_invocation_short_name));
 }
 
 dpt_status dpt_world_check(dpt_world *world)

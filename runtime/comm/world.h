@@ -37,6 +37,8 @@ DPT_MUST_USE dpt_status dpt_world_join(const dpt_world_options *options, int64_t
                                        size_t fact_count, dpt_world **out_world);
 /* Tells the others why this shard gives up, so that they can stop at once and say so. Callable from any thread. */
 void dpt_world_fail(dpt_world *world, const dpt_failure *failure);
+/* For a thread that finds the others stuck: does the same, prints FAILURE, and ends the process with no clean-up. */
+__attribute__((noreturn)) void dpt_world_abandon(dpt_world *world, dpt_status failure);
 /* DPT_OK while no peer is known to be lost. For waits outside this module; callable from any thread. */
 DPT_MUST_USE dpt_status dpt_world_check(dpt_world *world);
 /* Accepts NULL. */

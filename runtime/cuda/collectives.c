@@ -3,22 +3,51 @@
 #include "runtime/cuda/gpu.h"
 #include "support/clock.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define NCCL(function, ...) nccl_status(function(__VA_ARGS__), #function)
+/* clang-format off */
+#define NCCL_FUNCTIONS(X) \
+    X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclGroupStart) X(ncclGroupEnd) \
+    X(ncclCommInitRankConfig) X(ncclCommGetAsyncError) X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort) \
+    X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather)
+/* clang-format on */
+#define POINTER_TO(function) __typeof__(&function) function;
+#define LOOK_UP(function) is_whole &= (nccl.function = dlsym(library, #function)) != NULL;
+#define NCCL(function, ...) nccl_status(DPT_WATCHED(nccl.function(__VA_ARGS__)), #function)
+
+static struct {
+    NCCL_FUNCTIONS(POINTER_TO)
+} nccl;
 
 /* A step is usually shorter than this, and a sleep would add to it. */
 static const double SPIN_SECONDS = 0.05;
 enum { SLEEP_MICROSECONDS = 100 };
 
+/* Before 2.23, a collective blocks in ncclGroupEnd whatever its communicator asks. */
+static dpt_status load_nccl(void)
+{
+    void *library = dlopen("libnccl.so.2", RTLD_NOW);
+    if (!library)
+        return dpt_error("several GPUs need NCCL: %s; put it in LD_LIBRARY_PATH, or name one GPU with --gpus",
+                         dlerror());
+    bool is_whole = true;
+    int version = 0;
+    NCCL_FUNCTIONS(LOOK_UP)
+    if (!nccl.ncclGetVersion || nccl.ncclGetVersion(&version) || version < NCCL_VERSION(2, 23, 0) || !is_whole)
+        return dpt_error("expected NCCL 2.23 or later, found %d.%d; upgrade it, or name one GPU with --gpus",
+                         version / 10000, version / 100 % 100);
+    return DPT_OK;
+}
+
 static dpt_status nccl_status(ncclResult_t result, const char *call)
 {
     if (result == ncclSuccess || result == ncclInProgress)
         return DPT_OK;
-    const char *reason = ncclGetLastError(NULL);
-    return dpt_error("%s failed: %s%s%s", call, ncclGetErrorString(result), *reason ? ": " : "", reason);
+    const char *reason = nccl.ncclGetLastError(NULL);
+    return dpt_error("%s failed: %s%s%s", call, nccl.ncclGetErrorString(result), *reason ? ": " : "", reason);
 }
 
 /* One turn of a wait that began at START. */
@@ -55,7 +84,7 @@ dpt_status dpt_cuda_await(dpt_cuda *cuda, const dpt_gpu *gpu, cudaEvent_t event)
         return DPT_CUDA(cudaEventSynchronize, event);
     for (double start = dpt_now();;) {
         ncclResult_t state;
-        cudaError_t error = cudaEventQuery(event);
+        cudaError_t error = DPT_WATCHED(cudaEventQuery(event));
         if (pthread_mutex_trylock(&cuda->talking) == 0) {
             dpt_status status = poll_gpu(cuda, gpu, &state);
             pthread_mutex_unlock(&cuda->talking);
@@ -70,7 +99,7 @@ dpt_status dpt_cuda_await(dpt_cuda *cuda, const dpt_gpu *gpu, cudaEvent_t event)
 /* Takes the STATUS of the group's calls. NCCL may still be queueing their work after ncclGroupEnd has returned. */
 static dpt_status end_group(const dpt_cuda *cuda, dpt_status status)
 {
-    DPT_TRY(dpt_status_first(status, nccl_status(ncclGroupEnd(), "ncclGroupEnd")));
+    DPT_TRY(dpt_status_first(status, NCCL(ncclGroupEnd, )));
     double start = dpt_now();
     for (int g = 0; g < cuda->gpu_count;) {
         ncclResult_t state;
@@ -87,6 +116,8 @@ dpt_status dpt_nccl_create(dpt_cuda *cuda)
 {
     if (cuda->ranks == 1)
         return DPT_OK;
+    DPT_TRY(load_nccl());
+    DPT_TRY(dpt_cuda_watchdog_start(cuda));
     const dpt_shard *shard = cuda->shard;
     bool spans_shards = cuda->ranks > cuda->gpu_count;
     const char *interface = spans_shards ? shard->interface : "lo";
@@ -99,7 +130,7 @@ dpt_status dpt_nccl_create(dpt_cuda *cuda)
         DPT_TRY(dpt_world_broadcast(shard->world, &id, sizeof id));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    dpt_status status = nccl_status(ncclGroupStart(), "ncclGroupStart");
+    dpt_status status = NCCL(ncclGroupStart, );
     for (int g = 0; !status && g < cuda->gpu_count; g++) {
         dpt_gpu *gpu = &cuda->gpus[g];
         status = DPT_CUDA(cudaSetDevice, gpu->ordinal);
@@ -128,8 +159,9 @@ dpt_status dpt_nccl_queue(dpt_cuda *cuda, const dpt_bucket *bucket)
 {
     if (cuda->ranks == 1 || (cuda->uses_gloo && bucket->collective == DPT_ALLGATHER))
         return DPT_OK;
+    cuda->has_collectives = true;
     pthread_mutex_lock(&cuda->talking);
-    dpt_status status = nccl_status(ncclGroupStart(), "ncclGroupStart");
+    dpt_status status = NCCL(ncclGroupStart, );
     for (int g = 0; !status && g < cuda->gpu_count; g++)
         status = queue_on_gpu(cuda, bucket, g);
     status = end_group(cuda, status);
@@ -143,11 +175,11 @@ static bool finalise(const dpt_cuda *cuda)
     for (int g = 0; g < cuda->gpu_count; g++) {
         const dpt_gpu *gpu = &cuda->gpus[g];
         ncclResult_t state;
-        if (!gpu->nccl || ncclCommGetAsyncError(gpu->nccl, &state) || state || cudaSetDevice(gpu->ordinal) ||
+        if (!gpu->nccl || nccl.ncclCommGetAsyncError(gpu->nccl, &state) || state || cudaSetDevice(gpu->ordinal) ||
             cudaStreamQuery(gpu->comm.stream) || cudaStreamQuery(cuda->replicas[g].compute.stream))
             return false;
     }
-    dpt_status status = nccl_status(ncclGroupStart(), "ncclGroupStart");
+    dpt_status status = NCCL(ncclGroupStart, );
     for (int g = 0; !status && g < cuda->gpu_count; g++)
         status = NCCL(ncclCommFinalize, cuda->gpus[g].nccl);
     status = end_group(cuda, status);
@@ -162,11 +194,11 @@ void dpt_nccl_destroy(dpt_cuda *cuda)
         return;
     if (finalise(cuda)) {
         for (int g = 0; g < cuda->gpu_count; g++)
-            ncclCommDestroy(cuda->gpus[g].nccl);
+            nccl.ncclCommDestroy(cuda->gpus[g].nccl);
         return;
     }
-    ncclGroupStart();
+    nccl.ncclGroupStart();
     for (int g = 0; g < cuda->gpu_count && cuda->gpus[g].nccl; g++)
-        ncclCommAbort(cuda->gpus[g].nccl);
-    ncclGroupEnd();
+        nccl.ncclCommAbort(cuda->gpus[g].nccl);
+    nccl.ncclGroupEnd();
 }

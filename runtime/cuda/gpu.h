@@ -11,10 +11,21 @@
 #include <nccl.h>
 #include <pthread.h>
 
+/* Yields the result of CALL, which the watchdog sees. Every call of a step into NVIDIA's code must be made so. */
+#define DPT_WATCHED(call)                                                                                              \
+    __extension__({                                                                                                    \
+        dpt_cuda_call_begins();                                                                                        \
+        __auto_type watched_ = (call);                                                                                 \
+        dpt_cuda_call_ends();                                                                                          \
+        watched_;                                                                                                      \
+    })
+void dpt_cuda_call_begins(void);
+void dpt_cuda_call_ends(void);
+
 /* DPT_CUDA(cudaFree, memory) makes the call, and gives a status that names it. */
-#define DPT_CUDA(function, ...) dpt_cuda_status(function(__VA_ARGS__), #function)
-#define DPT_CUBLAS(function, ...) dpt_cublas_status(function(__VA_ARGS__), #function)
-#define DPT_CUDNN(function, ...) dpt_cudnn_status(function(__VA_ARGS__), #function)
+#define DPT_CUDA(function, ...) dpt_cuda_status(DPT_WATCHED(function(__VA_ARGS__)), #function)
+#define DPT_CUBLAS(function, ...) dpt_cublas_status(DPT_WATCHED(function(__VA_ARGS__)), #function)
+#define DPT_CUDNN(function, ...) dpt_cudnn_status(DPT_WATCHED(function(__VA_ARGS__)), #function)
 DPT_MUST_USE dpt_status dpt_cuda_status(cudaError_t error, const char *call);
 DPT_MUST_USE dpt_status dpt_cublas_status(cublasStatus_t error, const char *call);
 DPT_MUST_USE dpt_status dpt_cudnn_status(cudnnStatus_t error, const char *call);
@@ -49,6 +60,8 @@ typedef struct dpt_cuda {
     int first_rank, ranks; /* in NCCL */
     bool uses_gloo;        /* between shards; NCCL then works only within one */
     bool uses_graphs;
+    atomic_bool has_collectives; /* one has been queued */
+    struct dpt_cuda_watchdog *watchdog;
 
     DPT_VEC(struct dpt_cuda_graph *) graphs;
     DPT_VEC(struct dpt_cuda_reduce *) reduces;
@@ -95,7 +108,12 @@ DPT_MUST_USE dpt_status dpt_cudnn_describe(const dpt_shape *shape, cudnnDataType
                                            cudnnTensorDescriptor_t *out);
 extern const dpt_kernel dpt_cuda_kernels[];
 
-/* collectives.c: NCCL. Each wait ends if NCCL fails, a shard is lost, or --timeout passes. */
+/* watchdog.c. Until it is stopped, a call that is stuck past --timeout, or after a shard is lost, ends the process. */
+DPT_MUST_USE dpt_status dpt_cuda_watchdog_start(dpt_cuda *cuda);
+void dpt_cuda_watchdog_stop(dpt_cuda *cuda);
+
+/* collectives.c: NCCL, which is loaded only for two ranks or more. Each wait ends if NCCL fails, a shard is lost, or
+ * --timeout passes. */
 DPT_MUST_USE dpt_status dpt_nccl_create(dpt_cuda *cuda);
 /* Aborts whatever is still in flight. */
 void dpt_nccl_destroy(dpt_cuda *cuda);

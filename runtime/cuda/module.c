@@ -10,7 +10,7 @@ enum { CUBLAS_WORKSPACE_BYTES = 32 << 20 };
 dpt_status dpt_cuda_status(cudaError_t error, const char *call)
 {
     if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
-        return dpt_error("this build's kernels do not run on this GPU and driver (%s); build with CUDA_ARCH=all",
+        return dpt_error("this build's kernels do not run on this GPU and driver (%s); build with CUDA_ARCH=native",
                          cudaGetErrorString(error));
     return error ? dpt_error("%s failed: %s", call, cudaGetErrorString(error)) : DPT_OK;
 }
@@ -29,18 +29,15 @@ dpt_status dpt_cudnn_status(cudnnStatus_t error, const char *call)
     return dpt_error("%s failed: %s%s%s", call, cudnnGetErrorString(error), *reason ? ": " : "", reason);
 }
 
-/* The loader has matched each library's major version. The driver's is not in its name, and NCCL's never changes. */
-static dpt_status check_versions(void)
+/* The loader has matched each library's major version. The driver's is not in its name. */
+static dpt_status check_driver(void)
 {
-    int driver = 0, nccl = 0;
+    int driver = 0;
     DPT_TRY(DPT_CUDA(cudaDriverGetVersion, &driver));
     if (driver / 1000 < CUDART_VERSION / 1000)
         return dpt_error("the NVIDIA driver supports CUDA %d.%d, and this build needs %d.0; upgrade the driver, or "
                          "use --backend cpu",
                          driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
-    if (ncclGetVersion(&nccl) != ncclSuccess || nccl < NCCL_VERSION(2, 22, 0))
-        return dpt_error("expected NCCL 2.22 or later, found %d.%d; upgrade it, or use --backend cpu", nccl / 10000,
-                         nccl / 100 % 100);
     return DPT_OK;
 }
 
@@ -76,7 +73,7 @@ static dpt_status create(dpt_shard *shard)
     cuda->replicas = DPT_NEW(&cuda->arena, dpt_replica, (size_t)shard->devices);
     pthread_mutex_init(&cuda->choosing, NULL);
     pthread_mutex_init(&cuda->talking, NULL);
-    DPT_TRY(check_versions());
+    DPT_TRY(check_driver());
     DPT_TRY(dpt_cuda_place(cuda));
     for (int g = 0; g < cuda->gpu_count; g++)
         DPT_TRY(DPT_AT(create_gpu(&cuda->gpus[g]), "GPU %d", cuda->gpus[g].ordinal));
@@ -96,6 +93,7 @@ typedef struct dpt_cuda_graph {
 static void quiesce(dpt_shard *shard)
 {
     dpt_cuda *cuda = shard->own;
+    dpt_cuda_call_begins();
     DPT_FOR (g, cuda->graphs)
         if (g->executable)
             cudaGraphExecDestroy(g->executable);
@@ -103,6 +101,8 @@ static void quiesce(dpt_shard *shard)
     for (int g = 0; g < cuda->gpu_count; g++)
         if (cuda->gpus[g].comm.stream && !cudaSetDevice(cuda->gpus[g].ordinal))
             cudaDeviceSynchronize();
+    dpt_cuda_call_ends();
+    dpt_cuda_watchdog_stop(cuda);
 }
 
 static void destroy(dpt_shard *shard)
@@ -136,16 +136,20 @@ static dpt_status enter(dpt_device *device)
 
 static dpt_status launch(dpt_device *device, dpt_formula formula, const dpt_args *args)
 {
-    return dpt_cuda_status(dpt_cuda_launch(&dpt_replica_of(device)->compute, (int)formula, args), "cudaLaunchKernel");
+    return dpt_cuda_status(DPT_WATCHED(dpt_cuda_launch(&dpt_replica_of(device)->compute, (int)formula, args)),
+                           "cudaLaunchKernel");
 }
 
+/* Without the flag, collectives would lose their stream's priority. */
 static dpt_status capture(graph *g, cudaStream_t stream, dpt_work *work, void *context)
 {
     cudaGraph_t captured = NULL;
     DPT_TRY(DPT_CUDA(cudaStreamBeginCapture, stream, cudaStreamCaptureModeThreadLocal));
     dpt_status status = work(context);
     status = dpt_status_first(status, DPT_CUDA(cudaStreamEndCapture, stream, &captured));
-    status = status ? status : DPT_CUDA(cudaGraphInstantiateWithFlags, &g->executable, captured, 0);
+    status = status ? status
+                    : DPT_CUDA(cudaGraphInstantiateWithFlags, &g->executable, captured,
+                               cudaGraphInstantiateFlagUseNodePriority);
     if (captured)
         cudaGraphDestroy(captured);
     return status;

@@ -41,6 +41,14 @@ static dpt_status identify(int ordinal, uint64_t *identity)
     return DPT_OK;
 }
 
+/* To NCCL, a GPU that is seen under another NCCL_HOSTID is another GPU. So one card is enough to test it. */
+static dpt_status identify_for_nccl(int ordinal, uint64_t *identity)
+{
+    for (const char *host = getenv("NCCL_HOSTID"); host && *host; host++)
+        *identity = dpt_random_bits(*identity, (uint8_t)*host);
+    return identify(ordinal, identity);
+}
+
 /* Shards that have the same GPUs to choose from take them in turn. Graphs are for all shards or for none. */
 static dpt_status take_gpus(dpt_cuda *cuda, const ordinals *offered)
 {
@@ -77,7 +85,7 @@ static dpt_status choose_route(dpt_cuda *cuda)
     size_t own = each * (size_t)dpt_world_rank(shard->world);
     uint64_t *identities = DPT_NEW(&cuda->arena, uint64_t, all); /* 0 for a device that does not lead its GPU */
     for (int g = 0; g < cuda->gpu_count; g++)
-        DPT_TRY(identify(cuda->gpus[g].ordinal, &identities[own + (size_t)g]));
+        DPT_TRY(identify_for_nccl(cuda->gpus[g].ordinal, &identities[own + (size_t)g]));
     DPT_TRY(dpt_world_allgather(shard->world, identities, each * sizeof *identities));
     for (size_t i = 0; i < all; i++) {
         cuda->ranks += identities[i] != 0;

@@ -51,7 +51,8 @@ static dpt_status gather(const dpt_cuda *cuda, const reduce *r, int g)
         dpt_args args = {1, 1, (int64_t)r->bucket.count, .wide = r->bucket.type == DPT_DOUBLE,
                          .p = {r->bucket.data[g], r->bucket.data[d]}};
         if (d != g && r->bucket.collective != DPT_ALLGATHER)
-            DPT_TRY(dpt_cuda_status(dpt_cuda_launch(&gpu->comm, DPT_F_add_into, &args), "cudaLaunchKernel"));
+            DPT_TRY(
+                dpt_cuda_status(DPT_WATCHED(dpt_cuda_launch(&gpu->comm, DPT_F_add_into, &args)), "cudaLaunchKernel"));
     }
     return DPT_OK;
 }
@@ -69,7 +70,10 @@ static dpt_status deliver(const dpt_cuda *cuda, const reduce *r, int g)
     return DPT_CUDA(cudaEventRecord, r->done[g], stream);
 }
 
-/* The device that queues one reduce has yet to reach the next, so they are queued in order, and one at a time. */
+/* The device that queues one reduce has yet to reach the next, so they are queued in order, and one at a time.
+ *
+ * NCCL launches GPU by GPU. A call from another thread in between could wait for the first GPU, to load a kernel or for
+ * room in its queue, and hold a lock that the next launch needs. So the others, which are ahead anyway, stand still. */
 dpt_status dpt_cuda_reduce_start(dpt_device *device, void *state)
 {
     reduce *r = state;
@@ -78,7 +82,7 @@ dpt_status dpt_cuda_reduce_start(dpt_device *device, void *state)
     long long everyone = ++r->rounds[device->index] * device->shard->devices;
     DPT_TRY(DPT_CUDA(cudaEventRecord, r->ready[device->index], self->compute.stream));
     if (atomic_fetch_add(&r->arrived, 1) + 1 < everyone)
-        return DPT_OK;
+        return cuda->ranks > 1 ? dpt_team_await(device->shard->team, &r->queued, r->rounds[device->index]) : DPT_OK;
     for (int g = 0; g < cuda->gpu_count; g++)
         DPT_TRY(gather(cuda, r, g));
     DPT_TRY(dpt_nccl_queue(cuda, &r->bucket));

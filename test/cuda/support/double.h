@@ -10,6 +10,7 @@
  *   DPT_DOUBLE_NCCL=N         NCCL's version, as 21005
  *   DPT_DOUBLE_NCCL_FAILS=N   the N-th collective gives an asynchronous error
  *   DPT_DOUBLE_NCCL_HANGS=N   the N-th collective never ends
+ *   DPT_DOUBLE_NCCL_BLOCKS=N  the next launch or copy after the N-th collective never returns
  *   DPT_DOUBLE_TRACE=1        name on stderr the library calls that do work
  */
 #ifndef DPT_TEST_CUDA_DOUBLE_H
@@ -41,6 +42,8 @@ void *double_memory(int gpu, const void *address, size_t size_bytes);
 typedef bool double_work(void *state);
 /* Copies STATE. STREAM must be on the current GPU. */
 void double_submit(cudaStream_t stream, double_work *work, const void *state, size_t size_bytes);
+/* Precedes each submission: it aborts or blocks where NCCL could make a real one hang. */
+void double_nccl_admit_launch(void);
 /* Runs the first thing in STREAM; false if there is none, or it cannot finish. */
 bool double_advance(cudaStream_t stream);
 int double_stream_gpu(cudaStream_t stream);

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <nccl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@ typedef struct {
     atomic_int joined;
     struct {
         int gpu;
+        char host[64]; /* its NCCL_HOSTID */
         atomic_long posted;
         size_t sizes[2];
         bool is_captured[2];
@@ -41,6 +43,8 @@ static struct ncclComm {
     long finished;
     cudaStream_t stream;
     collective pending;
+    pthread_t queuer; /* of that */
+    long launched;
     ncclResult_t error;
     bool is_finalised;
     struct ncclComm *next;
@@ -85,6 +89,7 @@ ncclResult_t ncclGroupEnd(void)
 {
     REQUIRE(is_in_group);
     is_in_group = false;
+    usleep(200); /* time for another thread to get in between */
     return ncclInProgress;
 }
 
@@ -107,6 +112,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     c->meeting = mmap(NULL, meeting_bytes(c), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
     c->meeting->ranks[rank].gpu = double_gpu;
+    snprintf(c->meeting->ranks[rank].host, sizeof c->meeting->ranks->host, "%s", getenv("NCCL_HOSTID") ?: "");
     if (++c->meeting->joined == nranks)
         unlink(commId.internal);
     return ncclInProgress;
@@ -179,6 +185,7 @@ static ncclResult_t queue(enum kind kind, const void *whole, const void *part, s
     REQUIRE(type == ncclFloat || (type == ncclDouble && kind == ALLREDUCE));
     REQUIRE(double_stream_gpu(stream) == comm->gpu && bytes <= SLOT_BYTES && !comm->is_finalised);
     comm->stream = stream;
+    comm->queuer = pthread_self();
     comm->pending = (collective){
         comm, double_memory(comm->gpu, whole, bytes), count, type == ncclDouble, kind, double_is_capturing()};
     return ncclSuccess;
@@ -205,19 +212,38 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
     return queue(ALLGATHER, recvbuff, sendbuff, sendcount * comm->size, datatype, comm, stream);
 }
 
+/* A real launch may wait for the GPU to drain, with the driver's lock held. */
+void double_nccl_admit_launch(void)
+{
+    bool is_launching = false, is_blocked = false;
+    for (ncclComm_t comm = comms; comm; comm = comm->next) {
+        bool cuts_into_a_launch_by_nccl = comm->pending.comm && !pthread_equal(comm->queuer, pthread_self());
+        REQUIRE(!cuts_into_a_launch_by_nccl);
+        is_launching |= comm->pending.comm != NULL;
+        is_blocked |= comm->launched && comm->launched == double_setting("DPT_DOUBLE_NCCL_BLOCKS", 0);
+    }
+    if (is_launching || !is_blocked)
+        return;
+    TRACE("blocked\n");
+    for (;;)
+        pause();
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
     LOCKED;
     REQUIRE(comm->meeting && !is_in_group);
     *asyncError = comm->meeting->joined < comm->size ? ncclInProgress : comm->error;
     for (int r = 0; !*asyncError && r < comm->size; r++)
-        REQUIRE(r == comm->rank || comm->meeting->ranks[r].gpu != comm->gpu);
+        REQUIRE(r == comm->rank || comm->meeting->ranks[r].gpu != comm->gpu ||
+                strcmp(comm->meeting->ranks[r].host, comm->meeting->ranks[comm->rank].host) != 0);
     if (comm->pending.comm) {
         int current = double_gpu;
         double_gpu = comm->gpu;
         double_submit(comm->stream, run_collective, &comm->pending, sizeof comm->pending);
         double_gpu = current;
         comm->pending.comm = NULL;
+        comm->launched++;
     }
     return ncclSuccess;
 }

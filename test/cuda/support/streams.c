@@ -109,6 +109,7 @@ void double_submit(cudaStream_t stream, double_work *work, const void *state, si
 {
     LOCKED;
     REQUIRE(double_stream_gpu(stream) == double_gpu && stream->capture == capturing);
+    double_nccl_admit_launch();
     enqueue((item){stream, work, .size_bytes = size_bytes}, state);
 }
 
@@ -233,6 +234,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph, unsigned long long flags)
 {
+    REQUIRE(flags == cudaGraphInstantiateFlagUseNodePriority); /* CUDA allows less, and drops the priorities */
     graph->owners++;
     *pGraphExec = (cudaGraphExec_t)graph;
     return cudaSuccess;

@@ -16,7 +16,7 @@ CUDA_MISSING := $(strip $(if $(realpath $(NVCC)),$(foreach header,cublas_v2.h cu
 cuda_too_old = $(shell awk '$$2 == "$(2)" && $$3 + 0 < $(3) { print 1 }' /dev/null \
 	$(firstword $(wildcard $(addsuffix /$(1),$(CUDA_INCLUDE_FOLDERS) /usr/include /usr/include/*-linux-gnu))))
 CUDA_MISSING := $(strip $(CUDA_MISSING) $(if $(call cuda_too_old,cudnn_version.h,CUDNN_MAJOR,9),cuDNN 9) \
-	$(if $(call cuda_too_old,nccl.h,NCCL_VERSION_CODE,22200),NCCL 2.22))
+	$(if $(call cuda_too_old,nccl.h,NCCL_VERSION_CODE,22300),NCCL 2.23))
 
 .PHONY: bundle cuda-double gpu-check
 ifneq ($(CUDA_MISSING)$(filter 0,$(CUDA)),)
@@ -63,7 +63,7 @@ $(BUILD)/obj/%.host.o: %.cu | $(GENERATED)
 
 $(CUDA_MODULE): $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
 $(CUDA_MODULE): LIBS := $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
-	-lcudart_static -lcublas -lcudnn -lnccl -lrt
+	-lcudart_static -lcublas -lcudnn -lrt
 $(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
 $(CUDA_MODULE) $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,runtime/cuda) $(call layers,runtime) runtime/cuda/exports.map
 	@mkdir -p $(@D)
@@ -76,6 +76,7 @@ $(DOUBLE)/lib/libcuda.so.1: $(call objects,test/cuda/support) $(BUILD)/obj/test/
 	@mkdir -p $(@D)
 	@echo LINK $@
 	@$(LINK) -shared -Wl,-z,defs,-soname,$(@F) -o $@ $^ -lm
+	@ln -sf $(@F) $(@D)/libnccl.so.2
 
 $(DOUBLE)/bin/%: test/cuda/support/on-double
 	@install -D $< $@
