@@ -1,5 +1,4 @@
-/* The only two kernels, as CUDA C++ templates: a map, and a sum whose order depends on nothing but its sizes.
- * Across a barrier, data flows only from higher threads to lower ones; the test double relies on that. */
+/* The only two kernels, as CUDA C++ templates: a map, and a sum whose order depends on nothing but its sizes. */
 #ifndef DPT_RUNTIME_CUDA_GRIDS_H
 #define DPT_RUNTIME_CUDA_GRIDS_H
 

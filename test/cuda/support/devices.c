@@ -203,26 +203,25 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
 }
 
 typedef struct {
-    double_runner *run;
-    void *kernel;
-    dim3 grid, block;
+    double_kernel kernel;
     void *parameter[MOST_PARAMETER_BYTES / sizeof(void *)];
 } launch;
 
 static bool run_launch(void *state)
 {
     launch *l = state;
-    l->run(l->kernel, l->grid, l->block, l->parameter);
+    double_run_grid(&l->kernel, l->parameter);
     return true;
 }
 
 /* Each word of the parameter that points into this GPU's memory is made usable. Another GPU's address still faults. */
-cudaError_t double_launch(double_runner *run, void *kernel, dim3 grid, dim3 block, const void *parameter,
-                          size_t size_bytes, cudaStream_t stream)
+cudaError_t double_launch(double_kernel kernel, const void *parameter, size_t size_bytes, cudaStream_t stream)
 {
-    REQUIRE(grid.x >= 1 && grid.x <= INT32_MAX && grid.y >= 1 && grid.y <= 65535 && grid.z == 1);
-    REQUIRE(block.x >= 1 && block.x <= 1024 && block.y == 1 && block.z == 1 && size_bytes <= MOST_PARAMETER_BYTES);
-    launch l = {run, kernel, grid, block};
+    dim3 grid = kernel.grid, block = kernel.block;
+    uint64_t threads = (uint64_t)block.x * block.y * block.z;
+    REQUIRE(grid.x >= 1 && grid.x <= INT32_MAX && grid.y >= 1 && grid.y <= 65535 && grid.z >= 1 && grid.z <= 65535);
+    REQUIRE(threads >= 1 && threads <= 1024 && block.z <= 64 && size_bytes <= MOST_PARAMETER_BYTES);
+    launch l = {kernel};
     memcpy(l.parameter, parameter, size_bytes);
     for (size_t i = 0; i < size_bytes / sizeof(void *); i++) {
         void *usable = l.parameter[i] ? find(double_gpu, l.parameter[i], 0) : NULL;

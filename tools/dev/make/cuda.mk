@@ -55,15 +55,18 @@ $(BUILD)/obj/%.o: %.cu $(CUDA_ARCH_STAMP) | $(GENERATED)
 	@echo NVCC $<
 	@$(NVCC) $(NVCC_FLAGS) -c -o $@ $<
 
-# For the double, the same kernels are compiled for the host.
+# For the double, the same kernels are compiled for the host. As nvcc does, it fuses products with sums.
+HOST_FMA := -ffp-contract=fast $(shell grep -qsw fma /proc/cpuinfo && echo -mfma)
+SHARED_LAYOUT := -Wl,-T,test/cuda/support/shared.ld
 $(BUILD)/obj/%.host.o: %.cu | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo CXX $<
-	@$(CXX) -Itest/cuda/support/include $(CUDA_INCLUDES) $(CXX_FLAGS) -x c++ -c -o $@ $<
+	@$(CXX) -Itest/cuda/support/include $(CUDA_INCLUDES) $(CXX_FLAGS) $(HOST_FMA) -fno-strict-aliasing -Wno-unknown-pragmas -x c++ -c -o $@ $<
 
 $(CUDA_MODULE): $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
 $(CUDA_MODULE): LIBS := $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
 	-lcudart_static -lcublas -lcudnn -lrt
+$(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT)
 $(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
 $(CUDA_MODULE) $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,runtime/cuda) $(call layers,runtime) runtime/cuda/exports.map
 	@mkdir -p $(@D)
