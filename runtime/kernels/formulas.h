@@ -62,6 +62,12 @@ typedef enum { DPT_COUNT_INSIDE, DPT_COUNT_WINDOW, DPT_COUNT_PADDED } dpt_pool_d
 /* What the operands of a product are rounded to. */
 typedef enum { DPT_IN_FLOAT, DPT_IN_BF16, DPT_IN_FLOAT16 } dpt_precision;
 
+/* The memory that a launch moves, which the GPU's test double counts. No formula reads it. */
+typedef struct dpt_traffic {
+    size_t moved_bytes;         /* each operand once, or twice if it is state that the op updates */
+    size_t unread_result_bytes; /* the result's size, if that counts it only once */
+} dpt_traffic;
+
 typedef struct dpt_args {
     int64_t rows, groups, columns; /* 0 stands for 1 */
     double scale;
@@ -94,6 +100,7 @@ typedef struct dpt_args {
     /* The runtime fills these in. */
     void *p[DPT_MAX_OPERANDS];
     dpt_run_info *run;
+    dpt_traffic traffic;
 } dpt_args;
 
 /* A formula's own settings are a struct of any type. DPT_WITH gives ARGS with them, and DPT_SETTINGS points to them. */

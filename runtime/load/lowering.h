@@ -20,4 +20,7 @@ void dpt_node_finish(dpt_node *node);
  * of their `first`. Returns the bytes needed. */
 size_t dpt_pack_buffers(dpt_buffer *const *buffers, size_t count);
 
+/* traffic.c */
+dpt_traffic dpt_traffic_of(const dpt_node *node, dpt_tensor *const operands[DPT_MAX_OPERANDS]);
+
 #endif

@@ -368,6 +368,7 @@ void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tens
     l->args.rows += !args.rows;
     l->args.groups += !args.groups;
     l->args.columns += !args.columns;
+    l->args.traffic = dpt_traffic_of(node, operands);
     memcpy(l->operands, operands, sizeof l->operands);
     dpt_add_task(node, (dpt_task){run_launch, .state = l});
 }

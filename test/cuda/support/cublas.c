@@ -112,6 +112,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           cublasGemmAlgo_t algo)
 {
     REQUIRE(batchCount > 0 && strideC >= (long long)m * n);
+    double_count(handle->stream, __func__, batchCount * (size_of(Atype) * k * (m + n) + size_of(Ctype) * m * n), C);
     cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
     for (long long i = 0; !status && i < batchCount; i++)
         status = cublasGemmEx(handle, transa, transb, m, n, k, alpha, (const char *)A + i * strideA * size_of(Atype),
@@ -125,6 +126,7 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa, cubl
                            const float *beta, float *C, int ldc)
 {
     TRACE("cublasSgemm %s\n", handle->math == CUBLAS_DEFAULT_MATH ? "float" : "tf32");
+    double_count(handle->stream, __func__, sizeof(float) * k * (m + n) + sizeof(float) * m * n, C);
     return cublasGemmEx(handle, transa, transb, m, n, k, alpha, A, CUDA_R_32F, lda, B, CUDA_R_32F, ldb, beta, C,
                         CUDA_R_32F, ldc, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }

@@ -147,6 +147,7 @@ cudnnStatus_t cudnnBatchNormalizationForwardTraining(
     n.y = floats_of(handle, yDesc, y);
     n.running[0] = floats_of(handle, channels, resultRunningMean);
     n.running[1] = floats_of(handle, channels, resultRunningVariance);
+    double_count(handle->stream, __func__, sizeof(float) * (2 * count_of(xDesc) + 8 * count_of(channels)), y);
     double_submit(handle->stream, run_forward, &n, sizeof n);
     return CUDNN_STATUS_SUCCESS;
 }
@@ -166,6 +167,7 @@ cudnnStatus_t cudnnBatchNormalizationBackward(
     n.dx = floats_of(handle, dxDesc, dx);
     n.dscale = floats_of(handle, dBnScaleBiasDesc, dBnScaleResult);
     n.dbias = floats_of(handle, dBnScaleBiasDesc, dBnBiasResult);
+    double_count(handle->stream, __func__, sizeof(float) * (3 * count_of(xDesc) + 5 * xDesc->dims[1]), dx);
     double_submit(handle->stream, run_backward, &n, sizeof n);
     return CUDNN_STATUS_SUCCESS;
 }

@@ -144,6 +144,10 @@ static cudnnStatus_t submit(cudnnHandle_t handle, call c, unsigned algorithm, co
     c.data[X] = numbers_of(handle, &c.layouts[X], x);
     c.data[W] = numbers_of(handle, &c.layouts[W], w);
     c.data[Y] = numbers_of(handle, &c.layouts[Y], y);
+    double_count(handle->stream, "cudnnConvolution",
+                 size_of(c.layouts[X].type) *
+                     (count_of(&c.layouts[X]) + count_of(&c.layouts[W]) + count_of(&c.layouts[Y])),
+                 (const void *[]){x, w, y}[c.written]);
     double_submit(handle->stream, run_call, &c, sizeof c);
     return CUDNN_STATUS_SUCCESS;
 }

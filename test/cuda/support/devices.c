@@ -91,15 +91,21 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     return cudaSuccess;
 }
 
-/* New memory starts with NaNs. */
+/* New memory starts with NaNs. While the double only counts, a GPU has none, and the host reads zeros from it. */
 static void *allocate(int gpu, size_t size)
 {
     LOCKED;
     struct allocation *a = calloc(1, sizeof *a);
     *a = (struct allocation){.size = size, .gpu = gpu, .next = allocations};
-    REQUIRE(!double_is_capturing() && size && posix_memalign((void **)&a->bytes, 256, size) == 0);
-    memset(a->bytes, 0xff, size < POISONED_BYTES ? size : POISONED_BYTES);
+    REQUIRE(!double_is_capturing() && size);
+    if (!double_only_counts()) {
+        REQUIRE(posix_memalign((void **)&a->bytes, 256, size) == 0);
+        memset(a->bytes, 0xff, size < POISONED_BYTES ? size : POISONED_BYTES);
+    } else if (gpu == HOST) {
+        a->bytes = calloc(1, size);
+    }
     a->address = gpu == HOST ? a->bytes : mmap(NULL, size + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(a->address && a->address != MAP_FAILED);
     allocations = a;
     return a->address;
 }
@@ -156,7 +162,7 @@ static char *find(int gpu, const void *address, size_t size_bytes)
     for (const struct allocation *a = allocations; a; a = a->next) {
         size_t offset = (uintptr_t)address - (uintptr_t)a->address;
         if (a->gpu == gpu && offset <= a->size && size_bytes <= a->size - offset)
-            return a->bytes + offset;
+            return (a->bytes ? a->bytes : a->address) + offset;
     }
     return NULL;
 }
@@ -191,12 +197,17 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     REQUIRE(kind != cudaMemcpyHostToHost && kind != cudaMemcpyDefault);
     copy c = {double_memory(kind == cudaMemcpyDeviceToHost ? HOST : double_gpu, dst, count),
               double_memory(kind == cudaMemcpyHostToDevice ? HOST : double_gpu, src, count), count};
+    if (kind == cudaMemcpyDeviceToDevice)
+        double_count(stream, "copy within the GPU", 2 * count, dst);
+    else
+        double_count(stream, kind == cudaMemcpyHostToDevice ? "copy to the GPU" : "copy to the host", count, dst);
     double_submit(stream, run_copy, &c, sizeof c);
     return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream)
 {
+    double_count(stream, __func__, count, devPtr);
     double_submit(stream, run_copy, &(copy){double_memory(double_gpu, devPtr, count), NULL, count, value},
                   sizeof(copy));
     return cudaSuccess;
@@ -221,6 +232,8 @@ cudaError_t double_launch(double_kernel kernel, const void *parameter, size_t si
     uint64_t threads = (uint64_t)block.x * block.y * block.z;
     REQUIRE(grid.x >= 1 && grid.x <= INT32_MAX && grid.y >= 1 && grid.y <= 65535 && grid.z >= 1 && grid.z <= 65535);
     REQUIRE(threads >= 1 && threads <= 1024 && block.z <= 64 && size_bytes <= MOST_PARAMETER_BYTES);
+    if (double_count_kernel(stream, kernel.function))
+        return cudaSuccess;
     launch l = {kernel};
     memcpy(l.parameter, parameter, size_bytes);
     for (size_t i = 0; i < size_bytes / sizeof(void *); i++) {

@@ -12,6 +12,7 @@
  *   DPT_DOUBLE_NCCL_HANGS=N   the N-th collective never ends
  *   DPT_DOUBLE_NCCL_BLOCKS=N  the next launch or copy after the N-th collective never returns
  *   DPT_DOUBLE_TRACE=1        name on stderr the library calls that do work
+ *   DPT_DOUBLE_COUNT=1        compute nothing, hold no device memory, and count launches and bytes: see counts.c
  */
 #ifndef DPT_TEST_CUDA_DOUBLE_H
 #define DPT_TEST_CUDA_DOUBLE_H
@@ -50,5 +51,17 @@ int double_stream_gpu(cudaStream_t stream);
 bool double_is_capturing(void);
 /* Runs all the work of GPU, which must be able to finish. */
 void double_drain(int gpu);
+
+/* counts.c */
+bool double_only_counts(void);
+/* Each call that does work on a GPU reports here, once. MOVED_BYTES has each operand's size, twice if it is both read
+ * and written; RESULT is the device address of the main one written. Gives true if the double only counts, and the
+ * caller may then return. */
+bool double_count(cudaStream_t stream, const char *name, size_t moved_bytes, const void *result);
+/* A formula's traffic goes to the first kernel that it launches. */
+void double_expect_kernel(size_t moved_bytes, const void *result, size_t unread_result_bytes);
+bool double_count_kernel(cudaStream_t stream, const void *function);
+/* The only work that runs while the double counts. */
+bool double_print_count(void *state);
 
 #endif

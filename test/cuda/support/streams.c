@@ -110,7 +110,8 @@ void double_submit(cudaStream_t stream, double_work *work, const void *state, si
     LOCKED;
     REQUIRE(double_stream_gpu(stream) == double_gpu && stream->capture == capturing);
     double_nccl_admit_launch();
-    enqueue((item){stream, work, .size_bytes = size_bytes}, state);
+    if (work == double_print_count || !double_only_counts())
+        enqueue((item){stream, work, .size_bytes = size_bytes}, state);
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority)

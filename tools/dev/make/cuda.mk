@@ -61,12 +61,14 @@ SHARED_LAYOUT := -Wl,-T,test/cuda/support/shared.ld
 $(BUILD)/obj/%.host.o: %.cu | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo CXX $<
-	@$(CXX) -Itest/cuda/support/include $(CUDA_INCLUDES) $(CXX_FLAGS) $(HOST_FMA) -fno-strict-aliasing -Wno-unknown-pragmas -x c++ -c -o $@ $<
+	@$(CXX) -Itest/cuda/support/include $(CUDA_INCLUDES) $(CXX_FLAGS) $(HOST_FMA) -fno-strict-aliasing \
+		-Wno-unknown-pragmas -x c++ -c -o $@ $<
 
 $(CUDA_MODULE): $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
 $(CUDA_MODULE): LIBS := $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
 	-lcudart_static -lcublas -lcudnn -lrt
-$(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT)
+$(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT) -Wl,--wrap=dpt_cuda_launch
+$(DOUBLE)/lib/libdpt-cuda.so: $(call objects,test/cuda/support/module)
 $(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
 $(CUDA_MODULE) $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,runtime/cuda) $(call layers,runtime) runtime/cuda/exports.map
 	@mkdir -p $(@D)
