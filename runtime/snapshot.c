@@ -126,31 +126,36 @@ dpt_status dpt_snapshot_load(dpt_session *session, const dpt_checkpoint *checkpo
     return status;
 }
 
-static dpt_status copy_states(dpt_session *session, dpt_arena *arena, dpt_checkpoint *checkpoint)
+typedef struct {
+    dpt_session *session;
+    size_t *indices; /* in the plan, of each state of the checkpoint */
+} saved_states;
+
+static dpt_status copy_saved(void *source, size_t index, dpt_arena *arena, void **out_copy)
 {
-    const Dpt__Plan *plan = session->plan->message;
-    if (dpt_plan_has_adapters(plan))
-        DPT_TRY(hash_frozen(session, &checkpoint->frozen_hash));
-    dpt_array *arrays = DPT_NEW(arena, dpt_array, plan->n_states);
-    checkpoint->states = arrays;
-    for (size_t i = 0; i < plan->n_states; i++) {
-        const Dpt__State *state = plan->states[i];
-        if (!is_saved(state, checkpoint))
-            continue;
-        void *values;
-        DPT_TRY(dpt_session_copy_state(session, i, arena, &values));
-        arrays[checkpoint->state_count++] =
-            (dpt_array){state->name, (dpt_type)state->type, dpt_plan_shape(state->shape), values};
-    }
-    return DPT_OK;
+    const saved_states *saved = source;
+    return dpt_session_copy_state(saved->session, saved->indices[index], arena, out_copy);
 }
 
 dpt_status dpt_snapshot_write(dpt_session *session, const char *path)
 {
-    dpt_arena arena = {0};
+    const Dpt__Plan *plan = session->plan->message;
     dpt_checkpoint checkpoint = settings_of(session);
-    dpt_status status = copy_states(session, &arena, &checkpoint);
-    status = status ? status : dpt_checkpoint_write(path, &checkpoint);
+    if (dpt_plan_has_adapters(plan))
+        DPT_TRY(hash_frozen(session, &checkpoint.frozen_hash));
+    dpt_arena arena = {0};
+    saved_states saved = {session, DPT_NEW(&arena, size_t, plan->n_states)};
+    dpt_array *arrays = DPT_NEW(&arena, dpt_array, plan->n_states);
+    checkpoint.states = arrays;
+    for (size_t i = 0; i < plan->n_states; i++) {
+        const Dpt__State *state = plan->states[i];
+        if (!is_saved(state, &checkpoint))
+            continue;
+        saved.indices[checkpoint.state_count] = i;
+        arrays[checkpoint.state_count++] =
+            (dpt_array){state->name, (dpt_type)state->type, dpt_plan_shape(state->shape)};
+    }
+    dpt_status status = dpt_checkpoint_write(path, &checkpoint, &(dpt_state_reader){copy_saved, &saved});
     dpt_arena_free(&arena);
     return status;
 }

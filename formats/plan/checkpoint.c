@@ -48,7 +48,7 @@ dpt_status dpt_checkpoint_parse(dpt_arena *arena, dpt_bytes bytes, dpt_checkpoin
     return DPT_OK;
 }
 
-dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoint)
+dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoint, const dpt_state_reader *reader)
 {
     dpt_arena arena = {0};
     Dpt__Checkpoint body = DPT__CHECKPOINT__INIT;
@@ -70,8 +70,8 @@ dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoi
         body.states[i]->shape = dpt_plan_shape_message(&arena, &state->shape);
         tensors[i] = (dpt_bytes){state->data, dpt_size_bytes(state->type, &state->shape)};
     }
-    dpt_status status =
-        dpt_container_write(path, &dpt_checkpoint_format, body.frozen_hash ? 2 : 1, &body, tensors, body.n_states);
+    dpt_status status = dpt_container_write(path, &dpt_checkpoint_format, body.frozen_hash ? 2 : 1, &body, tensors,
+                                            body.n_states, reader);
     dpt_arena_free(&arena);
     return status;
 }

@@ -20,7 +20,8 @@ typedef struct dpt_checkpoint {
 
 /* The states live in ARENA, and their data points into BYTES. The caller names the file. */
 DPT_MUST_USE dpt_status dpt_checkpoint_parse(dpt_arena *arena, dpt_bytes bytes, dpt_checkpoint *out_checkpoint);
-/* Atomic and durable. */
-DPT_MUST_USE dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoint);
+/* Atomic and durable. A READER, if there is one, gives the data of CHECKPOINT's states. */
+DPT_MUST_USE dpt_status dpt_checkpoint_write(const char *path, const dpt_checkpoint *checkpoint,
+                                             const dpt_state_reader *reader);
 
 #endif

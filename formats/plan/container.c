@@ -74,7 +74,7 @@ static void put(FILE *stream, XXH3_state_t *hash, uint32_t number, dpt_wire_type
 }
 
 dpt_status dpt_container_write(const char *path, const dpt_container_format *format, uint32_t version, const void *body,
-                               const dpt_bytes *tensors, size_t tensor_count)
+                               const dpt_bytes *tensors, size_t tensor_count, const dpt_state_reader *reader)
 {
     dpt_writer writer;
     DPT_TRY(dpt_writer_open(path, &writer));
@@ -85,11 +85,18 @@ dpt_status dpt_container_write(const char *path, const dpt_container_format *for
     put(writer.stream, &hash, MAGIC, DPT_WIRE_BYTES, format->magic, strlen(format->magic));
     put(writer.stream, &hash, VERSION, DPT_WIRE_VARINT, NULL, version);
     put(writer.stream, &hash, BODY, DPT_WIRE_BYTES, packed.data, packed.size);
-    for (size_t i = 0; i < tensor_count; i++)
-        put(writer.stream, &hash, TENSOR, DPT_WIRE_BYTES, tensors[i].data, tensors[i].size);
+    dpt_status status = DPT_OK;
+    for (size_t i = 0; i < tensor_count && !status && !ferror(writer.stream); i++) {
+        dpt_arena scratch = {0};
+        void *copy = NULL;
+        status = reader ? reader->copy(reader->source, i, &scratch, &copy) : DPT_OK;
+        if (!status)
+            put(writer.stream, &hash, TENSOR, DPT_WIRE_BYTES, reader ? copy : tensors[i].data, tensors[i].size);
+        dpt_arena_free(&scratch);
+    }
     uint64_t checksum = XXH3_64bits_digest(&hash);
     dpt_wire_write_head(writer.stream, CHECKSUM, DPT_WIRE_FIXED64, 0);
     fwrite(&checksum, sizeof checksum, 1, writer.stream);
     dpt_arena_free(&arena);
-    return dpt_writer_close(&writer, DPT_OK);
+    return dpt_writer_close(&writer, status);
 }

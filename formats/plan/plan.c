@@ -228,7 +228,7 @@ static bool needs_format_2(const Dpt__Plan *plan)
 
 dpt_status dpt_plan_write(const char *path, const Dpt__Plan *plan, const dpt_bytes *tensors, size_t tensor_count)
 {
-    return dpt_container_write(path, &dpt_plan_format, needs_format_2(plan) ? 2 : 1, plan, tensors, tensor_count);
+    return dpt_container_write(path, &dpt_plan_format, needs_format_2(plan) ? 2 : 1, plan, tensors, tensor_count, NULL);
 }
 
 dpt_shape dpt_plan_shape(const Dpt__Shape *shape)

@@ -9,12 +9,6 @@
 
 #include "formats/plan/plan.h"
 
-typedef struct dpt_state_reader {
-    /* Gives a copy, in ARENA, of the plan's state at INDEX. */
-    dpt_status (*copy)(void *source, size_t index, dpt_arena *arena, void **out_copy);
-    void *source;
-} dpt_state_reader;
-
 /* Fails now if dpt_weights_save would fail later, so that no training is lost. Leaves PATH as it is. */
 DPT_MUST_USE dpt_status dpt_weights_check(const char *path, const dpt_plan *plan);
 /* Atomic. */

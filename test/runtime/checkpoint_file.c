@@ -37,7 +37,7 @@ static void check_damage_is_noticed(dpt_arena *arena, dpt_bytes whole)
 static void check_refused(dpt_arena *arena, const char *path, dpt_checkpoint checkpoint, const char *words)
 {
     dpt_bytes bytes;
-    CHECK_OK(dpt_checkpoint_write(path, &checkpoint));
+    CHECK_OK(dpt_checkpoint_write(path, &checkpoint, NULL));
     CHECK_OK(dpt_file_map(path, &bytes));
     CHECK_FAILS(dpt_checkpoint_parse(arena, bytes, &checkpoint), words);
     dpt_file_unmap(&bytes);
@@ -47,7 +47,7 @@ int main(int argc, char **argv)
 {
     CHECK(argc == 3);
     dpt_arena arena = {0};
-    CHECK_OK(dpt_checkpoint_write(argv[1], &sample));
+    CHECK_OK(dpt_checkpoint_write(argv[1], &sample, NULL));
     for (int i = 1; i < argc; i++) {
         dpt_bytes bytes;
         CHECK_OK(dpt_file_map(argv[i], &bytes));
