@@ -65,13 +65,22 @@ dpt_status dpt_model_give(dpt_model *model, dpt_state *state, const void *data)
     return dpt_model_fill(model, state, DPT_OP_GIVEN_TENSOR_FILL, DPT_ATTRS(DPT_INT("tensor", index)));
 }
 
+bool dpt_model_asks_for_cross_entropy(const dpt_model *model)
+{
+    return !model->options.loss || dpt_starts_with(model->options.loss, "cross-entropy");
+}
+
+/* A class whose scores a ReLU cuts off everywhere gets no gradient again, and a trained net's features are large enough
+ * for xavier weights, or the first updates, to do that to most classes. So such a layer starts with small weights, as
+ * SqueezeNet's own does, and with all its scores far above 0. A softmax neither sees that lift nor wears it away. */
 dpt_status dpt_model_fill_head(dpt_model *model, dpt_state *state, bool is_bias)
 {
+    const float small_deviation = 0.01F, lift = model->new_head_is_cut && model->new_head_may_shift ? 100 : 0;
     state->is_new_head = true;
     if (is_bias)
-        return dpt_model_fill(model, state, DPT_OP_CONSTANT_FILL, DPT_ATTRS(DPT_NUMBER("value", 0)));
+        return dpt_model_fill(model, state, DPT_OP_CONSTANT_FILL, DPT_ATTRS(DPT_NUMBER("value", lift)));
     int64_t fan_in = dpt_shape_count(&state->shape) / model->options.num_labels;
-    float bound = sqrtf(3 / (float)fan_in);
+    float bound = model->new_head_is_cut ? small_deviation * sqrtf(3) : sqrtf(3 / (float)fan_in);
     return dpt_model_fill(model, state, DPT_OP_UNIFORM_FILL,
                           DPT_ATTRS(DPT_NUMBER("min", -bound), DPT_NUMBER("max", bound)));
 }

@@ -47,6 +47,8 @@ typedef struct dpt_model {
     bool accumulates_exactly;    /* K accumulated batches train as one that is K times as large, and not by iter_size's
                                     rules */
     const char *new_head_output; /* the importer has applied --num-labels itself, to the layer behind this output */
+    bool new_head_is_cut;        /* a ReLU follows the layer that --num-labels makes */
+    bool new_head_may_shift;     /* the loss is the same if one number is added to all that layer's outputs */
     dpt_strings constants;       /* the stored floats that it took for no weights, and made no states of */
     bool has_gradients;          /* it came with its own gradient and update ops */
 
@@ -73,8 +75,10 @@ void dpt_state_set_initial(dpt_state *state, dpt_value *value);
 DPT_MUST_USE dpt_status dpt_model_fill(dpt_model *model, dpt_state *state, dpt_op_kind fill, dpt_attrs attrs);
 /* The same with given values. DATA must outlive the model. */
 DPT_MUST_USE dpt_status dpt_model_give(dpt_model *model, dpt_state *state, const void *data);
-/* Marks STATE as part of the layer that --num-labels makes, and gives it a fresh value: a bias starts at 0. */
+/* Marks STATE as part of the layer that --num-labels makes, and gives it a fresh value. */
 DPT_MUST_USE dpt_status dpt_model_fill_head(dpt_model *model, dpt_state *state, bool is_bias);
+/* Whether a net with no loss of its own gets the cross-entropy. */
+bool dpt_model_asks_for_cross_entropy(const dpt_model *model);
 /* Whether GLOB matches its name, or that of one of its Caffe layers or ONNX initializers. */
 bool dpt_state_matches(const dpt_state *state, const char *glob);
 bool dpt_state_matches_any(const dpt_state *state, const dpt_strings *globs);

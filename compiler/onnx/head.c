@@ -119,7 +119,10 @@ static dpt_status check_layer(dpt_onnx_editor *editor, layer *head)
 static dpt_status find_layer(dpt_model *model, dpt_onnx_editor *editor, const char *output, layer *out_head)
 {
     Onnx__NodeProto *node = dpt_onnx_look_up(editor, output)->producer;
+    model->new_head_may_shift = dpt_model_asks_for_cross_entropy(model);
     for (int i = 0, input; node && i < MAX_PATH && (input = scores_input(editor, node)) >= 0; i++) {
+        model->new_head_is_cut |= dpt_onnx_node_among(node, "Relu");
+        model->new_head_may_shift &= !dpt_onnx_node_among(node, "Sigmoid Tanh Clip Dropout");
         if (dpt_onnx_node_among(node, "Add"))
             DPT_PUSH(editor->arena, out_head->biases, find_stored(editor, node, 1 - (size_t)input));
         node = dpt_onnx_look_up(editor, node->input[input])->producer;

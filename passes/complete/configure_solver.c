@@ -112,6 +112,11 @@ static dpt_status configure(dpt_model *model)
         *solver = (dpt_solver){
             .lr = 0.01F, .weight_decay = 1e-4F, .clip_norm = -1, .policy = "fixed", .gamma = NAN, .power = NAN};
         choose_rule(solver, "sgd");
+        if (model->new_head_is_cut && isnan(o->lr)) {
+            solver->lr = 0.001F;
+            dpt_model_tell(model, &model->notes,
+                           "the rate is 0.001, since a ReLU follows the new layer; --lr sets another");
+        }
     }
     if (o->optimizer && !dpt_equal(o->optimizer, solver->rule))
         choose_rule(solver, o->optimizer);

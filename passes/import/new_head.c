@@ -81,18 +81,23 @@ static dpt_status resize(dpt_model *model, dpt_state *state, int axis)
     return DPT_OK;
 }
 
-/* A class whose scores a Relu cuts off everywhere gets no gradient again. A trained net's features are large enough for
- * xavier weights, or the first steps, to do that to most classes. So these start as SqueezeNet's own do. */
-static dpt_status start_small(dpt_model *model, const dpt_op *head, dpt_state *weight)
+/* Whether the scores of HEADS meet nothing but ReLUs, poolings and reshapes on their way to a softmax. */
+static bool may_shift(const dpt_model *model, const dpt_op_list *heads)
 {
-    const float bound = 0.01F * sqrtf(3); /* a deviation of 0.01 */
-    if (isnan(model->options.lr) && !model->solver.path)
-        dpt_model_tell(model, &model->warnings,
-                       "a ReLU follows the new layer '%s', and may shut it off for good at the default rate; give --lr "
-                       "0.001 or less",
-                       head->layer);
-    return dpt_model_fill(model, weight, DPT_OP_UNIFORM_FILL,
-                          DPT_ATTRS(DPT_NUMBER("min", -bound), DPT_NUMBER("max", bound)));
+    bool *is_scores = DPT_VALUE_TABLE(model->step, bool);
+    DPT_FOR (head, *heads)
+        is_scores[dpt_op_result(head)->id] = true;
+    DPT_FOR (op, model->step->ops) {
+        bool reads_scores = false;
+        for (size_t i = 0; i < op->input_count; i++)
+            reads_scores |= op->inputs[i] && is_scores[op->inputs[i]->id];
+        if (!reads_scores || dpt_has_word("Softmax SoftmaxWithLoss Accuracy", op->type))
+            continue;
+        if (!dpt_has_word("Relu AveragePool MaxPool Flatten Reshape Squeeze Copy", op->type))
+            return false;
+        is_scores[dpt_op_result(op)->id] = true;
+    }
+    return dpt_model_asks_for_cross_entropy(model);
 }
 
 static dpt_status refill(dpt_model *model, const dpt_op *head)
@@ -101,8 +106,6 @@ static dpt_status refill(dpt_model *model, const dpt_op *head)
     if (!weight->is_new_head) {
         DPT_TRY(resize(model, weight, output_axis(head)));
         DPT_TRY(dpt_model_fill_head(model, weight, false));
-        if (dpt_op_is(DPT_OUTPUT(head, "y")->last_reader, DPT_OP_RELU) && !model->options.forward_only)
-            DPT_TRY(start_small(model, head, weight));
     }
     if (bias && !bias->is_new_head) {
         DPT_TRY(resize(model, bias, 0));
@@ -170,6 +173,9 @@ dpt_status dpt_pass_new_head(dpt_model *model)
                       model->file.path);
     DPT_FOR (head, heads)
         DPT_TRY(DPT_AT(check_head(head, heads.items[0]), "%s", head->origin));
+    DPT_FOR (head, heads)
+        model->new_head_is_cut |= dpt_op_is(dpt_op_result(head)->last_reader, DPT_OP_RELU);
+    model->new_head_may_shift = may_shift(model, &heads);
     DPT_FOR (head, heads) {
         dpt_model_tell(model, &model->notes, "new last layer: '%s' has %" PRId64 " outputs in place of %" PRId64,
                        head->layer, labels, width(head));

@@ -247,11 +247,27 @@ def test_files_of_other_kinds_are_named():
         says(run("dpt-compile", "other", "-o", "plan", status=1), f"found {kind}")
 
 
-def test_a_new_head_before_a_relu_starts_small():
-    net = DEPLOY[: DEPLOY.rindex("layer {")] + layer("relu", "ReLU", "fc2") + layer("prob", "Softmax", "relu")
-    says(compile_net(net, "--num-labels=2"), "a ReLU follows the new layer 'fc2'", "--lr")
-    assert "a ReLU follows" not in compile_net(net, "--num-labels=2", "--lr=0")
-    assert 0 < abs(initial_weights()["fc2_w"]).max() < 0.02
+def test_a_new_head_before_a_relu_learns():
+    """As in SqueezeNet, the features are large and positive."""
+    net = inputs(data=(32, 64, 3, 3))
+    net += layer("conv", "Convolution", "data", "convolution_param { num_output: 9 kernel_size: 1 }")
+    net += layer("relu", "ReLU", "conv", tops="conv")
+    net += layer("pool", "Pooling", "conv", "pooling_param { pool: AVE global_pooling: true }")
+    label = np.arange(320) % 5
+    data = rng.uniform(0, 50, (5, 64, 1, 1))[label] + rng.uniform(0, 10, (320, 64, 3, 3))
+    for end, flags in (layer("prob", "Softmax", "pool"), []), ("", ["--devices=2"]):
+        says(compile_net(net + end, "--num-labels=5", *flags), "the rate is 0.001")
+        assert run_plan("--iters=100", data=data.astype("f4"), label=label)[-1]["loss"] < 0.01
+
+
+def test_a_new_head_is_lifted_only_before_a_softmax():
+    body = DEPLOY[: DEPLOY.rindex("layer {")] + layer("relu", "ReLU", "fc2")
+    for kind, bias in ("SoftmaxWithLoss", 100), ("HingeLoss", 0):
+        net = body + inputs(label=(4,)).replace('"in"', '"labels"') + layer("loss", kind, "relu label")
+        assert "a ReLU follows" not in compile_net(net, "--num-labels=2", "--lr=0")
+        weights = initial_weights()
+        assert 0 < abs(weights["fc2_w"]).max() < 0.02
+        same(weights["fc2_b"], [bias] * 2)
 
 
 run_cases(globals())

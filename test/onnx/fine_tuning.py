@@ -82,6 +82,17 @@ def test_new_convolution():
     assert (declared_width(1), declared_width(3)) == (2, 3) and output_shape(x=x) == (4, 2, 3, 3)
 
 
+def test_new_head_before_a_relu_learns():
+    """As in SqueezeNet, the features are large and positive."""
+    nodes = [node("Conv", "x w bias", "a"), node("Relu", "a", "b"), node("GlobalAveragePool", "b", "c")]
+    nodes.append(node("Flatten", "c", "y"))
+    save("m.onnx", graph(nodes, {"x": ["batch", 64, 1, 1]}, {"y": None}, {"w": normal(9, 64, 1, 1), "bias": normal(9)}))
+    x = np.abs(30 * normal(4, 64, 1, 1))
+    saved = train("--num-labels=4", iters=100, x=x, label=np.arange(4))
+    scores = x[..., 0, 0] @ saved["w"][..., 0, 0].T + saved["bias"]
+    assert scores.argmax(axis=1).tolist() == [0, 1, 2, 3] and scores.diagonal().min() > 0
+
+
 def test_new_head_behind_a_reshape():
     nodes = [node("Reshape", "w shape", "matrix"), node("Gemm", "x matrix", "y", transB=1)]
     save("m.onnx", graph(nodes, ROWS, {"y": None}, {"w": normal(1, 1, 4, 4), "shape": np.int64([4, 4])}))
