@@ -183,7 +183,7 @@ static dpt_status place_routines(dpt_session *s, int index)
 /* Swap may yet save the run. If not, the kernel kills it without a word. */
 static void warn_of_memory(const dpt_session *s)
 {
-    double needed = (double)dpt_storage_bytes(&s->storage), allowed = dpt_cgroup_limits("").memory_bytes;
+    double needed = (double)dpt_storage_bytes(&s->storage), allowed = dpt_own_limits().memory_bytes;
     if (s->shard.backend->device.shares_memory && needed > allowed)
         dpt_say(
             "warning: a shard needs %s of memory, and its container or job allows %s; if it is killed, compile with a "

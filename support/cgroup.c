@@ -4,6 +4,7 @@
 #include "support/text.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -55,4 +56,18 @@ dpt_limits dpt_cgroup_limits(const char *root)
     free(line);
     free(path);
     return limits;
+}
+
+static dpt_limits own_limits;
+
+static void read_own_limits(void)
+{
+    own_limits = dpt_cgroup_limits("");
+}
+
+dpt_limits dpt_own_limits(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_own_limits);
+    return own_limits;
 }

@@ -9,5 +9,7 @@ typedef struct dpt_limits {
 
 /* ROOT is the folder that holds proc and sys: "" but in tests. */
 dpt_limits dpt_cgroup_limits(const char *root);
+/* Those of this process, which are read once. */
+dpt_limits dpt_own_limits(void);
 
 #endif

@@ -20,7 +20,7 @@ int dpt_core_count(void)
 {
     cpu_set_t cores;
     int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    return (int)fmin(count, ceil(dpt_cgroup_limits("").cores));
+    return (int)fmin(count, ceil(dpt_own_limits().cores));
 }
 
 /* NULL if there is one. */

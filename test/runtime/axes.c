@@ -7,6 +7,7 @@
 #include "test/support/cases.h"
 
 #include <inttypes.h>
+#include <sched.h>
 
 /* A primitive has more ways to line its operands up. */
 enum { CASES = 12, PRIMITIVE_CASES = 24, BATCH = 2 };
@@ -113,9 +114,19 @@ static void check_op(dpt_op_kind kind)
         check_case(kind, draw_case(kind, forms.count ? &forms.items[i % forms.count] : NULL));
 }
 
+/* Devices with a core each spin while they wait, which would be most of the time of these thousands of tiny runs. */
+static void keep_to_one_core(void)
+{
+    cpu_set_t core;
+    CPU_ZERO(&core);
+    CPU_SET(sched_getcpu(), &core);
+    CHECK(sched_setaffinity(0, sizeof core, &core) == 0);
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
+    keep_to_one_core();
     for (dpt_op_kind kind = DPT_OP_UNKNOWN + 1; kind < DPT_OP_COUNT; kind++)
         if (dpt_rules_of(kind).follow && !dpt_signatures[kind].forward)
             check_op(kind);
