@@ -27,28 +27,19 @@ dpt_status dpt_task_run(const dpt_task *task, dpt_device *device, const dpt_obse
     return observer ? observer->notify(observer->context, device, task, true) : DPT_OK;
 }
 
-static size_t input_bytes(const dpt_routine *routine, size_t index)
+size_t dpt_routine_input_bytes(const dpt_routine *routine, size_t index)
 {
     const dpt_tensor *input = routine->inputs[index];
     return input ? dpt_size_bytes(input->type, &input->shape) : 0;
 }
 
-size_t dpt_routine_staging_bytes(const dpt_routine *routine)
-{
-    size_t total = 0;
-    for (size_t i = 0; i < routine->program->n_inputs; i++)
-        total += dpt_align(input_bytes(routine, i), DPT_ALIGNMENT);
-    return total;
-}
-
-dpt_status dpt_routine_prefetch(const dpt_routine *routine, const void *const *inputs)
+dpt_status dpt_routine_upload(const dpt_routine *routine, const void *const *inputs)
 {
     dpt_device *device = routine->device;
-    for (size_t i = 0, at = 0; i < routine->program->n_inputs; i++) {
-        size_t bytes = input_bytes(routine, i);
+    for (size_t i = 0; i < routine->program->n_inputs; i++) {
+        size_t bytes = dpt_routine_input_bytes(routine, i);
         if (bytes)
-            DPT_TRY(device->shard->backend->device.prefetch(device, routine->staging + at, inputs[i], bytes));
-        at += dpt_align(bytes, DPT_ALIGNMENT);
+            DPT_TRY(device->shard->backend->device.upload(device, dpt_data(routine->inputs[i]), inputs[i], bytes));
     }
     return DPT_OK;
 }
@@ -107,14 +98,8 @@ dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *inf
     dpt_device *device = routine->device;
     const dpt_backend *backend = device->shard->backend;
     DPT_TRY(backend->device.upload(device, device->run, info, sizeof *info));
-    for (size_t i = 0, at = 0; i < routine->program->n_inputs; i++) {
-        size_t bytes = input_bytes(routine, i);
-        void *to = dpt_data(routine->inputs[i]);
-        if (bytes)
-            DPT_TRY(inputs ? backend->device.upload(device, to, inputs[i], bytes)
-                           : backend->device.collect(device, to, routine->staging + at, bytes));
-        at += dpt_align(bytes, DPT_ALIGNMENT);
-    }
+    if (inputs)
+        DPT_TRY(dpt_routine_upload(routine, inputs));
     task_list list = {routine, updates, observer};
     if (!backend->device.repeat || observer)
         return run_tasks(&list);

@@ -20,7 +20,6 @@ typedef struct dpt_routine {
     dpt_tensor **values;  /* by value index; one holds its value only until the last op that reads it */
     DPT_VEC(dpt_buffer *) buffers;
     size_t scratch_bytes;
-    char *staging;            /* device memory for prefetched inputs, or NULL */
     atomic_bool *has_updated; /* if given, it is set before any weight changes */
     dpt_arena arena;
 } dpt_routine;
@@ -41,12 +40,12 @@ void dpt_routine_destroy(dpt_routine *routine);
 /* Gives the routine its scratch_bytes of device memory. A device's routines may all share the same. */
 void dpt_routine_place(dpt_routine *routine, char *scratch);
 
-/* Sends the next run's INPUTS to `staging`, which must have this many bytes, while the device works. */
-size_t dpt_routine_staging_bytes(const dpt_routine *routine);
-DPT_MUST_USE dpt_status dpt_routine_prefetch(const dpt_routine *routine, const void *const *inputs);
+/* 0 for an input that nothing reads. */
+size_t dpt_routine_input_bytes(const dpt_routine *routine, size_t index);
+/* INPUTS has one for each of the program's. */
+DPT_MUST_USE dpt_status dpt_routine_upload(const dpt_routine *routine, const void *const *inputs);
 
-/* Uploads INPUTS, one for each of the program's, or with NULL takes the prefetched ones. Then starts the tasks: those
- * of the update role only if UPDATES. */
+/* Uploads INPUTS, or with NULL finds them in place. Then starts the tasks: those of the update role only if UPDATES. */
 DPT_MUST_USE dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *info,
                                           const void *const *inputs, bool updates, const dpt_observer *observer);
 /* Waits for the device, and reports a label that was out of range. OUT_SCALARS, if given, has a place for each output,

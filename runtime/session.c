@@ -67,12 +67,12 @@ static void list_programs(dpt_session *s)
     for (size_t i = 0; i < s->program_count; i++) {
         const Dpt__Program *program = s->programs[i].program;
         s->programs[i].routines = DPT_NEW(&s->arena, dpt_routine, (size_t)s->shard.devices);
+        s->programs[i].intakes = DPT_NEW(&s->arena, dpt_intake *, (size_t)s->shard.devices);
         s->most_outputs = program && program->n_outputs > s->most_outputs ? program->n_outputs : s->most_outputs;
     }
     s->scalars = DPT_NEW(&s->arena, float, s->most_outputs *(size_t)s->shard.devices);
     s->values = DPT_NEW(&s->arena, double, s->most_outputs);
     s->streams = DPT_NEW(&s->arena, dpt_stream *, (size_t)s->shard.devices);
-    s->prefetches = DPT_NEW(&s->arena, struct dpt_prefetch, (size_t)s->shard.devices);
     s->fed = DPT_NEW(&s->arena, const void *, plan->step->n_inputs);
     s->inputs = DPT_NEW(&s->arena, const void *, plan->step->n_inputs *(size_t)s->shard.devices);
 }
@@ -160,21 +160,31 @@ static dpt_status create_routines(void *context, int index)
     return DPT_OK;
 }
 
-/* One arena serves all of a device's routines, and the prefetched inputs and the run's information lie at its end. */
+static dpt_status create_intakes(dpt_session *s, int index)
+{
+    for (size_t i = 0; s->options.prefetches && s->shard.backend->device.prefetch && i < s->program_count; i++) {
+        dpt_loaded *loaded = &s->programs[i];
+        if (loaded->loader && loaded->program->n_inputs)
+            DPT_TRY(dpt_intake_create(&s->storage, &loaded->routines[index], loaded->loader, &loaded->intakes[index]));
+    }
+    return DPT_OK;
+}
+
+dpt_stream *dpt_loaded_stream(const dpt_loaded *loaded, dpt_loader *loader, int device, dpt_stream_range range)
+{
+    return loaded->intakes[device] ? dpt_intake_open(loaded->intakes[device], range) : dpt_stream_create(loader, range);
+}
+
+/* One arena serves all of a device's routines, and the run's information lies at its end. */
 static dpt_status place_routines(dpt_session *s, int index)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < s->program_count; i++)
         bytes =
             s->programs[i].routines[index].scratch_bytes > bytes ? s->programs[i].routines[index].scratch_bytes : bytes;
-    dpt_routine *step = &s->programs[DPT_STEP_PROGRAM].routines[index];
-    size_t staged = s->options.prefetches && s->shard.backend->device.prefetch && step->program
-                        ? dpt_routine_staging_bytes(step)
-                        : 0;
     void *scratch;
-    DPT_TRY(dpt_storage_alloc(&s->storage, index, bytes + staged + sizeof(dpt_run_info), &scratch));
-    step->staging = staged ? (char *)scratch + bytes : NULL;
-    s->devices[index].run = (void *)((char *)scratch + bytes + staged);
+    DPT_TRY(dpt_storage_alloc(&s->storage, index, bytes + sizeof(dpt_run_info), &scratch));
+    s->devices[index].run = (void *)((char *)scratch + bytes);
     for (size_t i = 0; i < s->program_count; i++)
         dpt_routine_place(&s->programs[i].routines[index], scratch);
     return DPT_OK;
@@ -210,6 +220,8 @@ static dpt_status load(dpt_session *s)
         if (s->programs[i].program)
             DPT_TRY(dpt_storage_bind(&s->storage, s->programs[i].program, &s->programs[i].bindings));
     DPT_TRY(dpt_team_run(shard->team, create_routines, s));
+    for (int d = 0; d < shard->devices; d++)
+        DPT_TRY(create_intakes(s, d));
     for (int d = 0; d < shard->devices; d++)
         DPT_TRY(place_routines(s, d));
     dpt_session_prepare_rewind(s);
@@ -261,14 +273,14 @@ void dpt_session_destroy(dpt_session *session, const dpt_failure *failure)
         dpt_world_fail(shard->world, failure);
     if (shard->backend)
         shard->backend->quiesce(shard);
-    for (int d = 0; session->streams && d < shard->devices; d++) {
+    for (int d = 0; session->streams && d < shard->devices; d++)
         dpt_stream_destroy(session->streams[d]);
-        dpt_status_free(session->prefetches[d].status);
-    }
     for (size_t i = 0; i < session->program_count; i++) {
         dpt_loader_destroy(session->programs[i].loader);
-        for (int d = 0; d < shard->devices; d++)
+        for (int d = 0; d < shard->devices; d++) {
+            dpt_intake_destroy(session->programs[i].intakes[d]);
             dpt_routine_destroy(&session->programs[i].routines[d]);
+        }
     }
     dpt_storage_destroy(&session->storage);
     if (shard->backend)
@@ -308,6 +320,12 @@ const char *dpt_session_description(const dpt_session *session)
 size_t dpt_session_memory_bytes(const dpt_session *session)
 {
     return dpt_storage_bytes(&session->storage);
+}
+
+void dpt_session_advise(const dpt_session *session)
+{
+    if (session->shard.backend->advise)
+        session->shard.backend->advise(&session->shard);
 }
 
 void dpt_session_observe(dpt_session *session, const dpt_observer *observer)

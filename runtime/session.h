@@ -49,6 +49,8 @@ int64_t dpt_session_iteration(const dpt_session *session);
 /* What runs where, and the device memory that this shard holds. */
 const char *dpt_session_description(const dpt_session *session);
 size_t dpt_session_memory_bytes(const dpt_session *session);
+/* Prints a note on each thing that would make the run much faster. */
+void dpt_session_advise(const dpt_session *session);
 /* OBSERVER, if set, sees each task of each step, on its device's thread. It must outlive the steps. */
 void dpt_session_observe(dpt_session *session, const dpt_observer *observer);
 

@@ -2,8 +2,8 @@
 #ifndef DPT_RUNTIME_SESSION_PRIVATE_H
 #define DPT_RUNTIME_SESSION_PRIVATE_H
 
+#include "runtime/intake.h"
 #include "runtime/session.h"
-#include "runtime/storage.h"
 
 /* A program, loaded on every device. */
 typedef struct dpt_loaded {
@@ -11,6 +11,7 @@ typedef struct dpt_loaded {
     dpt_bindings bindings;
     dpt_routine *routines; /* by device */
     dpt_loader *loader;    /* a test's row program has none, and uses its batch program's */
+    dpt_intake **intakes;  /* by device; each is NULL if batches are uploaded as they are needed */
 } dpt_loaded;
 
 struct dpt_session {
@@ -26,10 +27,6 @@ struct dpt_session {
     dpt_stream **streams; /* the step's, by device */
     const void **fed;     /* by the step's input: the caller's rows, or NULL */
     const void **inputs;  /* by device, then by the step's input: the rows of the last batch */
-    struct dpt_prefetch {
-        bool is_made;
-        dpt_status status; /* kept for the step that needs the batch */
-    } * prefetches;        /* by device */
     int64_t iteration, end;
     const dpt_observer *observer;
     void **before_step;      /* by state: a copy, if ops other than Update write it; NULL if a step cannot be undone */
@@ -48,6 +45,9 @@ enum { DPT_INIT_PROGRAM, DPT_STEP_PROGRAM, DPT_TEST_PROGRAMS };
 void dpt_session_prepare_rewind(dpt_session *session);
 /* As a step starts. */
 DPT_MUST_USE dpt_status dpt_session_mark(dpt_session *session);
+
+/* Through LOADED's intake for that device, if it has one. */
+dpt_stream *dpt_loaded_stream(const dpt_loaded *loaded, dpt_loader *loader, int device, dpt_stream_range range);
 
 /* PROGRAM's result, from the session's `values`. */
 dpt_result dpt_session_result(const dpt_session *session, const Dpt__Program *program);

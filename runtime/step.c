@@ -16,12 +16,11 @@ void dpt_session_seek(dpt_session *session, int64_t iteration, int64_t end)
     session->end = end;
     for (int d = 0; step->program && d < session->shard.devices; d++) {
         int64_t rows = step->program->rows, batch = rows * session->replicas, each = batches_per_update(session);
-        dpt_status_free(session->prefetches[d].status);
-        session->prefetches[d] = (struct dpt_prefetch){0};
         dpt_stream_destroy(session->streams[d]);
-        session->streams[d] = dpt_stream_create(
-            step->loader, (dpt_stream_range){iteration * each * batch + session->devices[d].replica * rows, batch, rows,
-                                             end > iteration ? (end - iteration) * each : 0});
+        session->streams[d] =
+            dpt_loaded_stream(step, step->loader, d,
+                              (dpt_stream_range){iteration * each * batch + session->devices[d].replica * rows, batch,
+                                                 rows, end > iteration ? (end - iteration) * each : 0});
     }
 }
 
@@ -65,6 +64,9 @@ static dpt_status take_inputs(void *state, dpt_device *device)
 {
     const batch_job *job = state;
     const dpt_session *s = job->session;
+    dpt_intake *intake = s->programs[DPT_STEP_PROGRAM].intakes[device->index];
+    if (intake)
+        return dpt_intake_collect(intake);
     const void *const *read;
     DPT_TRY(dpt_stream_next(s->streams[device->index], &read));
     size_t share = (size_t)(job->info.batch % batches_per_update(s) * s->shard.devices + device->index);
@@ -73,29 +75,17 @@ static dpt_status take_inputs(void *state, dpt_device *device)
     return DPT_OK;
 }
 
-static dpt_status prefetch(const batch_job *job, const dpt_routine *routine)
-{
-    const void *const *inputs;
-    DPT_TRY(dpt_stream_next(job->session->streams[routine->device->index], &inputs));
-    return dpt_routine_prefetch(routine, inputs);
-}
-
 static dpt_status run_batch(void *context, int index)
 {
     const batch_job *job = context;
     dpt_session *s = job->session;
     const dpt_routine *routine = &s->programs[DPT_STEP_PROGRAM].routines[index];
-    struct dpt_prefetch ahead = s->prefetches[index];
-    s->prefetches[index] = (struct dpt_prefetch){0};
-    DPT_TRY(ahead.status);
+    dpt_intake *intake = s->programs[DPT_STEP_PROGRAM].intakes[index];
     DPT_TRY(s->shard.backend->device.enter(routine->device));
-    if (!ahead.is_made)
-        DPT_TRY(
-            dpt_task_run(&(dpt_task){take_inputs, .state = context, .is_input = true}, routine->device, s->observer));
-    DPT_TRY(
-        dpt_routine_start(routine, &job->info, ahead.is_made ? NULL : inputs_of(s, index), job->updates, s->observer));
-    if (routine->staging && !s->observer && job->info.batch + 1 < s->end * batches_per_update(s))
-        s->prefetches[index] = (struct dpt_prefetch){true, prefetch(job, routine)};
+    DPT_TRY(dpt_task_run(&(dpt_task){take_inputs, .state = context, .is_input = true}, routine->device, s->observer));
+    DPT_TRY(dpt_routine_start(routine, &job->info, intake ? NULL : inputs_of(s, index), job->updates, s->observer));
+    if (intake && !s->observer && job->info.batch + 1 < s->end * batches_per_update(s))
+        dpt_intake_send(intake);
     return dpt_routine_finish(routine, index == 0 && job->updates ? s->scalars : NULL);
 }
 

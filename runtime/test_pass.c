@@ -51,15 +51,18 @@ static dpt_status run_share(void *context, int index)
     if (!range.batches)
         return DPT_OK;
     DPT_TRY(s->shard.backend->device.enter(routine->device));
-    dpt_stream *stream = dpt_stream_create(job->loader, range);
+    dpt_stream *stream = dpt_loaded_stream(job->loaded, job->loader, index, range);
+    dpt_intake *intake = job->loaded->intakes[index];
     float *scalars = s->scalars + (size_t)index * s->most_outputs;
     dpt_status status = DPT_OK;
     for (int64_t b = 0; !status && b < range.batches; b++) {
-        const void *const *inputs;
+        const void *const *inputs = NULL;
         dpt_run_info info = {dpt_session_seed(s), job->first / rows + replica + b * s->replicas};
         status = dpt_world_check(s->shard.world); /* a long pass should not outlast a lost shard */
-        status = status ? status : dpt_stream_next(stream, &inputs);
+        status = status ? status : intake ? dpt_intake_collect(intake) : dpt_stream_next(stream, &inputs);
         status = status ? status : dpt_routine_start(routine, &info, inputs, true, NULL);
+        if (!status && intake && b + 1 < range.batches)
+            dpt_intake_send(intake);
         status = status ? status : dpt_routine_finish(routine, scalars);
         add_batch(routine->program, scalars, job->sums + (size_t)index * s->most_outputs);
     }

@@ -3,6 +3,7 @@
 #define DPT_FORMATS_DATA_IMAGE_H
 
 #include "formats/data/buffer.h"
+#include "formats/data/packing.h"
 #include "proto/source.pb-c.h"
 #include "support/file.h"
 #include "support/shape.h"
@@ -62,5 +63,10 @@ DPT_MUST_USE dpt_status dpt_transform_shape(const Dpt__Transform *transform, con
 /* Call it once dpt_transform_shape has succeeded. RANDOM_KEY decides the crop and the mirror. */
 void dpt_transform_apply(dpt_image_scratch *scratch, const Dpt__Transform *transform, const dpt_image *image,
                          uint64_t random_key, float *out);
+/* How TRANSFORM's results of that SHAPE are packed. The table lives in ARENA. */
+dpt_packing dpt_transform_packing(dpt_arena *arena, const Dpt__Transform *transform, const dpt_shape *shape);
+/* As dpt_transform_apply, for an IMAGE of bytes, but it packs the result. */
+void dpt_transform_pack(dpt_image_scratch *scratch, const Dpt__Transform *transform, const dpt_image *image,
+                        uint64_t random_key, const dpt_packing *packing, uint8_t *out);
 
 #endif

@@ -116,34 +116,108 @@ static float for_channel(const float *values, size_t count, int64_t channel, flo
     return count ? values[count > 1 ? channel : 0] : otherwise;
 }
 
+static float mean_of(const Dpt__Transform *t, int64_t channel, int64_t channels)
+{
+    float mean = for_channel(t->mean, t->n_mean, channel, 0);
+    return t->n_mean_image == (size_t)channels ? mean + t->mean_image[channel] : mean;
+}
+
+/* An image that is recoloured, resized and cropped, and has yet to be mirrored and normalised. */
+typedef struct cutting {
+    dpt_image from;
+    int64_t origin; /* of the window in that */
+    dpt_window window;
+    bool mirrored, swaps_colours;
+    dpt_image to; /* the result's layout */
+    float *line;
+} cutting;
+
+static cutting cut(dpt_image_scratch *scratch, const Dpt__Transform *t, const dpt_image *image, uint64_t random_key)
+{
+    int64_t channels = t->channels ? t->channels : image->channels, height, width;
+    cutting c = {channels < image->channels ? to_grey(&scratch->recoloured, image) : *image};
+    size_after_resize(t, image, &height, &width);
+    c.window = choose_window(t, height, width, random_key);
+    if (height != c.from.height || width != c.from.width)
+        c.from = dpt_image_resize(scratch, &c.from, height, width, t->bilinear, c.window);
+    else
+        c.origin = c.window.top * c.from.row_step + c.window.left * c.from.column_step;
+    c.mirrored = t->mirror && dpt_random_bits(random_key, 2) >> 63;
+    c.swaps_colours = t->rgb && channels == 3;
+    c.to = dpt_image_view(NULL, DPT_FLOAT, channels, c.window.height, c.window.width, t->channels_last);
+    c.line = dpt_buffer_reserve(&scratch->row, (size_t)c.to.width * sizeof *c.line);
+    return c;
+}
+
+/* Fills `line`. Gives where in the result its first pixel goes, and the step to the next. */
+static int64_t take_line(const cutting *c, int64_t channel, int64_t y, int64_t *out_step)
+{
+    int64_t plane = c->from.channels == 1 ? 0 : c->swaps_colours ? 2 - channel : channel;
+    load_line(&c->from, c->origin + plane * c->from.channel_step + y * c->from.row_step, c->to.width, c->line);
+    *out_step = c->mirrored ? -c->to.column_step : c->to.column_step;
+    return channel * c->to.channel_step + y * c->to.row_step + (c->mirrored ? c->to.width - 1 : 0) * c->to.column_step;
+}
+
 void dpt_transform_apply(dpt_image_scratch *scratch, const Dpt__Transform *transform, const dpt_image *image,
                          uint64_t random_key, float *out)
 {
     const Dpt__Transform *t = transform;
-    int64_t channels = t->channels ? t->channels : image->channels, height, width, origin = 0;
-    dpt_image from = channels < image->channels ? to_grey(&scratch->recoloured, image) : *image;
-    size_after_resize(t, image, &height, &width);
-    dpt_window window = choose_window(t, height, width, random_key);
-    if (height != from.height || width != from.width)
-        from = dpt_image_resize(scratch, &from, height, width, t->bilinear, window);
-    else
-        origin = window.top * from.row_step + window.left * from.column_step;
-
-    bool mirrored = t->mirror && dpt_random_bits(random_key, 2) >> 63;
-    dpt_image to = dpt_image_view(out, DPT_FLOAT, channels, window.height, window.width, t->channels_last);
-    float *first = out + (mirrored ? (to.width - 1) * to.column_step : 0);
-    float *line = dpt_buffer_reserve(&scratch->row, (size_t)to.width * sizeof *line);
-    for (int64_t c = 0; c < channels; c++) {
-        int64_t plane = from.channels == 1 ? 0 : t->rgb && channels == 3 ? 2 - c : c;
-        float mean = for_channel(t->mean, t->n_mean, c, 0), scale = for_channel(t->scale, t->n_scale, c, 1);
-        if (t->n_mean_image == (size_t)channels)
-            mean += t->mean_image[c];
-        for (int64_t y = 0; y < to.height; y++) {
-            load_line(&from, origin + plane * from.channel_step + y * from.row_step, to.width, line);
-            for (int64_t x = 0; t->n_mean_image > (size_t)channels && x < to.width; x++)
-                line[x] -= t->mean_image[(c * height + window.top + y) * width + window.left + x];
-            store_line(line, to.width, mean, scale, first + c * to.channel_step + y * to.row_step,
-                       mirrored ? -to.column_step : to.column_step);
+    const cutting c = cut(scratch, t, image, random_key);
+    for (int64_t k = 0; k < c.to.channels; k++) {
+        float mean = mean_of(t, k, c.to.channels), scale = for_channel(t->scale, t->n_scale, k, 1);
+        for (int64_t y = 0, step; y < c.to.height; y++) {
+            float *first = out + take_line(&c, k, y, &step);
+            for (int64_t x = 0; t->n_mean_image > (size_t)c.to.channels && x < c.to.width; x++)
+                c.line[x] -= t->mean_image[(k * t->mean_height + c.window.top + y) * t->mean_width + c.window.left + x];
+            store_line(c.line, c.to.width, mean, scale, first, step);
         }
     }
+}
+
+dpt_packing dpt_transform_packing(dpt_arena *arena, const Dpt__Transform *transform, const dpt_shape *shape)
+{
+    const Dpt__Transform *t = transform;
+    const int64_t *sides = shape->dims + !t->channels_last;
+    int32_t channels = (int32_t)shape->dims[t->channels_last ? 2 : 0];
+    dpt_packing packing = {channels, (int32_t)sides[0], (int32_t)sides[1], t->channels_last};
+    if (t->n_mean_image > (size_t)channels) {
+        packing.mean_height = (int32_t)t->mean_height;
+        packing.mean_width = (int32_t)t->mean_width;
+    }
+    float *table = DPT_NEW(arena, float, dpt_packing_table_count(&packing));
+    for (int32_t k = 0; k < channels; k++) {
+        table[k] = mean_of(t, k, channels);
+        table[channels + k] = for_channel(t->scale, t->n_scale, k, 1);
+    }
+    if (packing.mean_height)
+        memcpy(table + 2 * channels, t->mean_image, t->n_mean_image * sizeof *table);
+    packing.table = table;
+    return packing;
+}
+
+static void store_bytes(const float *line, int64_t count, uint8_t *out, int64_t step)
+{
+    if (step == 1) {
+#pragma omp simd
+        for (int64_t x = 0; x < count; x++)
+            out[x] = (uint8_t)line[x];
+    } else {
+        for (int64_t x = 0; x < count; x++)
+            out[x * step] = (uint8_t)line[x];
+    }
+}
+
+void dpt_transform_pack(dpt_image_scratch *scratch, const Dpt__Transform *transform, const dpt_image *image,
+                        uint64_t random_key, const dpt_packing *packing, uint8_t *out)
+{
+    const cutting c = cut(scratch, transform, image, random_key);
+    for (int64_t k = 0; k < c.to.channels; k++) {
+        for (int64_t y = 0, step; y < c.to.height; y++) {
+            uint8_t *first = out + take_line(&c, k, y, &step);
+            store_bytes(c.line, c.to.width, first, step);
+        }
+    }
+    int64_t corner = c.window.top * packing->mean_width + c.window.left + (c.mirrored ? c.to.width - 1 : 0);
+    dpt_packed_crop crop = {(int32_t)corner, c.mirrored ? -1 : 1};
+    memcpy(out + dpt_packing_sample_bytes(packing) - sizeof crop, &crop, sizeof crop);
 }

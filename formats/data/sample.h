@@ -11,6 +11,8 @@ typedef struct dpt_source dpt_source;
 DPT_MUST_USE dpt_status dpt_source_open(const Dpt__Source *message, dpt_source **out_source);
 void dpt_source_close(dpt_source *source); /* accepts NULL */
 int64_t dpt_source_size(const dpt_source *source);
+/* How its images are packed, if the first is made of bytes; otherwise NULL. It lives in ARENA. */
+const dpt_packing *dpt_source_packing(const dpt_source *source, dpt_arena *arena);
 
 /* What one thread needs to read samples. Zeroed, it is ready. */
 typedef struct dpt_sample_scratch {
@@ -26,6 +28,7 @@ typedef struct dpt_sample_target {
     dpt_type type;
     const dpt_shape *shape;
     void *data;
+    const dpt_packing *packing; /* if set, the image is packed so, and one that cannot be is an error */
 } dpt_sample_target;
 
 /* RANDOM_KEY decides the crop and the mirror. An error names the source and the record. */

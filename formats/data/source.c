@@ -164,6 +164,38 @@ dpt_status dpt_source_probe(const Dpt__Source *source, dpt_fields *out_fields)
     return status;
 }
 
+const dpt_packing *dpt_source_packing(const dpt_source *source, dpt_arena *arena)
+{
+    if (!is_image(source, 0) || !dpt_source_size(source))
+        return NULL;
+    sample s;
+    dpt_shape shape;
+    dpt_sample_scratch scratch = {0};
+    dpt_packing *packing = NULL;
+    dpt_status status = load(source, &scratch, 0, &s);
+    status = status ? status : dpt_transform_shape(source->message.transform, &s.image, &shape);
+    if (!status && s.image.type == DPT_UINT8) {
+        packing = DPT_NEW(arena, dpt_packing, 1);
+        *packing = dpt_transform_packing(arena, source->message.transform, &shape);
+    }
+    dpt_status_free(status);
+    dpt_file_unmap(&s.file);
+    dpt_sample_scratch_free(&scratch);
+    return packing;
+}
+
+static dpt_status pack(const dpt_source *source, dpt_sample_scratch *scratch, const dpt_image *image,
+                       const dpt_shape *shape, uint64_t random_key, const dpt_sample_target *target)
+{
+    const dpt_packing *p = target->packing;
+    dpt_shape packed =
+        p->channels_last ? DPT_SHAPE(p->height, p->width, p->channels) : DPT_SHAPE(p->channels, p->height, p->width);
+    if (image->type != DPT_UINT8 || !dpt_shape_equal(shape, &packed))
+        return dpt_error("the image cannot be packed as the first one is");
+    dpt_transform_pack(&scratch->image, source->message.transform, image, random_key, p, target->data);
+    return DPT_OK;
+}
+
 static dpt_status fill(const dpt_source *source, dpt_sample_scratch *scratch, const sample *s, uint64_t random_key,
                        const dpt_sample_target *target)
 {
@@ -179,6 +211,8 @@ static dpt_status fill(const dpt_source *source, dpt_sample_scratch *scratch, co
     DPT_TRY(misfit);
     if (!is_image(source, target->field))
         return dpt_record_read(&s->record.fields[target->field], target->type, target->data);
+    if (target->packing)
+        return pack(source, scratch, &s->image, &shape, random_key, target);
     bool direct = target->type == DPT_FLOAT;
     float *floats = direct ? target->data : dpt_buffer_reserve(&scratch->transformed, dpt_size_bytes(type, &shape));
     dpt_transform_apply(&scratch->image, source->message.transform, &s->image, random_key, floats);

@@ -11,6 +11,7 @@
 typedef struct dpt_node dpt_node;
 typedef struct dpt_tensor dpt_tensor;
 typedef struct dpt_backend dpt_backend;
+typedef struct dpt_packing dpt_packing;
 
 typedef struct dpt_backend_options {
     const char *name;           /* auto, cpu or cuda */
@@ -104,10 +105,15 @@ typedef struct dpt_device_calls {
     dpt_status (*upload)(dpt_device *device, void *to, const void *from, size_t size_bytes);
     dpt_status (*download)(dpt_device *device, void *to, const void *from, size_t size_bytes);
     dpt_status (*sync)(dpt_device *device);
-    /* Optional, as a pair. `prefetch` is an upload that goes on beside the device's work. `collect` copies what it
-     * brought to elsewhere on the device, and the next prefetch may then overwrite it. */
+    /* Optional, all five or none. `prefetch` is an upload from pinned memory that goes on beside the device's work, and
+     * FROM may change once `await_prefetches` has returned. `collect` copies what it brought to SIZE_BYTES elsewhere on
+     * the device, through PACKING if that is set, and the next prefetch may then overwrite it. */
+    dpt_status (*pin)(size_t size_bytes, void **out_host_memory);
+    void (*unpin)(void *host_memory); /* accepts NULL */
     dpt_status (*prefetch)(dpt_device *device, void *to, const void *from, size_t size_bytes);
-    dpt_status (*collect)(dpt_device *device, void *to, const void *from, size_t size_bytes);
+    dpt_status (*await_prefetches)(dpt_device *device);
+    dpt_status (*collect)(dpt_device *device, void *to, const void *from, size_t size_bytes,
+                          const dpt_packing *packing);
     /* Optional. Has the effect of WORK, which makes the same calls whenever KEY is the same, and so may be replayed. */
     dpt_status (*repeat)(dpt_device *device, const void *key, dpt_work *work, void *context);
 } dpt_device_calls;
@@ -137,6 +143,8 @@ struct dpt_backend {
     /* Both accept a half-made one. `quiesce` ends all work in flight, and precedes the freeing of memory. */
     void (*quiesce)(dpt_shard *shard);
     void (*destroy)(dpt_shard *shard);
+    /* Optional. Once all is loaded, says what would make the run much faster. */
+    void (*advise)(const dpt_shard *shard);
     dpt_device_calls device;
     dpt_compute_calls compute;
     dpt_collective_calls collectives;

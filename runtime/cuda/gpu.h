@@ -57,8 +57,10 @@ typedef struct dpt_cuda {
     dpt_gpu *gpus;
     int gpu_count;
     dpt_replica *replicas;
-    int first_rank, ranks; /* in NCCL */
-    bool uses_gloo;        /* between shards; NCCL then works only within one */
+    int offered_gpus, neighbours; /* the shards that have those same GPUs to choose from, this one included */
+    double flops;                 /* of the products that the first device has loaded */
+    int first_rank, ranks;        /* in NCCL */
+    bool uses_gloo;               /* between shards; NCCL then works only within one */
     bool uses_graphs;
     atomic_bool has_collectives; /* one has been queued */
     struct dpt_cuda_watchdog *watchdog;
@@ -84,6 +86,10 @@ static inline dpt_replica *dpt_replica_of(const dpt_device *device)
 /* placement.c. Collective: gives each device a GPU, decides how they will reduce, and describes both. */
 DPT_MUST_USE dpt_status dpt_cuda_place(dpt_cuda *cuda);
 
+/* advice.c */
+void dpt_cuda_count_product(const dpt_node *node, double multiplications);
+void dpt_cuda_advise(const dpt_shard *shard);
+
 /* memory.c */
 DPT_MUST_USE dpt_status dpt_cuda_transfers_create(dpt_replica *replica);
 void dpt_cuda_transfers_destroy(struct dpt_cuda_transfers *transfers);
@@ -91,8 +97,12 @@ DPT_MUST_USE dpt_status dpt_cuda_alloc(dpt_device *device, size_t size_bytes, vo
 void dpt_cuda_free(dpt_device *device, void *memory, size_t size_bytes);
 DPT_MUST_USE dpt_status dpt_cuda_upload(dpt_device *device, void *to, const void *from, size_t size_bytes);
 DPT_MUST_USE dpt_status dpt_cuda_download(dpt_device *device, void *to, const void *from, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_pin(size_t size_bytes, void **out_host_memory);
+void dpt_cuda_unpin(void *host_memory);
+DPT_MUST_USE dpt_status dpt_cuda_await_prefetches(dpt_device *device);
 DPT_MUST_USE dpt_status dpt_cuda_prefetch(dpt_device *device, void *to, const void *from, size_t size_bytes);
-DPT_MUST_USE dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes);
+DPT_MUST_USE dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes,
+                                         const dpt_packing *packing);
 DPT_MUST_USE dpt_status dpt_cuda_sync(dpt_device *device);
 
 /* narrow.c. Room for TENSOR in 16 bits, and a copy of it that is rounded to them. */

@@ -1,6 +1,7 @@
 /* Device memory, and copies to and from it. They all pass through pinned memory that is made at load: a copy with
  * pageable memory would block, with no bound, behind a collective. */
 #include "runtime/cuda/gpu.h"
+#include "runtime/cuda/unpack.h"
 
 #include <stdlib.h>
 
@@ -74,39 +75,57 @@ void dpt_cuda_free(dpt_device *device, void *memory, size_t size_bytes)
 }
 
 /* The host fills one chunk while the other travels. */
-static dpt_status send(dpt_device *device, cudaStream_t stream, char *to, const char *from, size_t size_bytes)
+dpt_status dpt_cuda_upload(dpt_device *device, void *to, const void *from, size_t size_bytes)
 {
     dpt_replica *r = dpt_replica_of(device);
     transfers *t = r->transfers;
     for (size_t at = 0; at < size_bytes; at += CHUNK_BYTES, t->turn ^= 1) {
         size_t size = size_bytes - at < CHUNK_BYTES ? size_bytes - at : CHUNK_BYTES;
         DPT_TRY(dpt_cuda_await(dpt_cuda_of(device), r->gpu, t->sent[t->turn]));
-        memcpy(chunk(t, t->turn), from + at, size);
-        DPT_TRY(DPT_CUDA(cudaMemcpyAsync, to + at, chunk(t, t->turn), size, cudaMemcpyHostToDevice, stream));
-        DPT_TRY(DPT_CUDA(cudaEventRecord, t->sent[t->turn], stream));
+        memcpy(chunk(t, t->turn), (const char *)from + at, size);
+        DPT_TRY(DPT_CUDA(cudaMemcpyAsync, (char *)to + at, chunk(t, t->turn), size, cudaMemcpyHostToDevice,
+                         r->compute.stream));
+        DPT_TRY(DPT_CUDA(cudaEventRecord, t->sent[t->turn], r->compute.stream));
     }
     return DPT_OK;
 }
 
-dpt_status dpt_cuda_upload(dpt_device *device, void *to, const void *from, size_t size_bytes)
+dpt_status dpt_cuda_pin(size_t size_bytes, void **out_host_memory)
 {
-    return send(device, dpt_replica_of(device)->compute.stream, to, from, size_bytes);
+    return DPT_CUDA(cudaHostAlloc, out_host_memory, size_bytes, cudaHostAllocPortable);
+}
+
+void dpt_cuda_unpin(void *host_memory)
+{
+    cudaFreeHost(host_memory);
 }
 
 dpt_status dpt_cuda_prefetch(dpt_device *device, void *to, const void *from, size_t size_bytes)
 {
     transfers *t = dpt_replica_of(device)->transfers;
     DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, t->ahead, t->collected, 0));
-    DPT_TRY(send(device, t->ahead, to, from, size_bytes));
+    DPT_TRY(DPT_CUDA(cudaMemcpyAsync, to, from, size_bytes, cudaMemcpyHostToDevice, t->ahead));
     return DPT_CUDA(cudaEventRecord, t->prefetched, t->ahead);
 }
 
-dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes)
+dpt_status dpt_cuda_await_prefetches(dpt_device *device)
 {
     dpt_replica *r = dpt_replica_of(device);
-    DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, r->compute.stream, r->transfers->prefetched, 0));
-    DPT_TRY(DPT_CUDA(cudaMemcpyAsync, to, from, size_bytes, cudaMemcpyDeviceToDevice, r->compute.stream));
-    return DPT_CUDA(cudaEventRecord, r->transfers->collected, r->compute.stream);
+    return dpt_cuda_await(dpt_cuda_of(device), r->gpu, r->transfers->prefetched);
+}
+
+dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes,
+                            const dpt_packing *packing)
+{
+    dpt_replica *r = dpt_replica_of(device);
+    cudaStream_t stream = r->compute.stream;
+    DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, stream, r->transfers->prefetched, 0));
+    if (packing)
+        DPT_TRY(DPT_CUDA(dpt_cuda_unpack, stream, to, from, size_bytes / sizeof(float) / dpt_packing_elements(packing),
+                         packing));
+    else
+        DPT_TRY(DPT_CUDA(cudaMemcpyAsync, to, from, size_bytes, cudaMemcpyDeviceToDevice, stream));
+    return DPT_CUDA(cudaEventRecord, r->transfers->collected, stream);
 }
 
 dpt_status dpt_cuda_download(dpt_device *device, void *to, const void *from, size_t size_bytes)

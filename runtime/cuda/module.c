@@ -140,6 +140,19 @@ static dpt_status launch(dpt_device *device, dpt_formula formula, const dpt_args
                            "cudaLaunchKernel");
 }
 
+static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
+{
+    dpt_cuda_count_product(node, (double)dpt_count(gemm->c) * (double)gemm->k);
+    dpt_cuda_add_gemm(node, gemm);
+}
+
+static void add_conv(dpt_node *node, const dpt_conv *conv)
+{
+    double filter = (double)dpt_shape_count(&conv->w_shape) / (double)conv->w_shape.dims[0];
+    dpt_cuda_count_product(node, (double)dpt_shape_count(&conv->y_shape) * filter);
+    dpt_cuda_add_conv(node, conv);
+}
+
 /* Without the flag, collectives would lose their stream's priority. */
 static dpt_status capture(graph *g, cudaStream_t stream, dpt_work *work, void *context)
 {
@@ -178,20 +191,24 @@ static const dpt_backend backend = {
     .create = create,
     .quiesce = quiesce,
     .destroy = destroy,
+    .advise = dpt_cuda_advise,
     .device = {.enter = enter,
                .alloc = dpt_cuda_alloc,
                .free = dpt_cuda_free,
                .upload = dpt_cuda_upload,
                .download = dpt_cuda_download,
                .sync = dpt_cuda_sync,
+               .pin = dpt_cuda_pin,
+               .unpin = dpt_cuda_unpin,
                .prefetch = dpt_cuda_prefetch,
+               .await_prefetches = dpt_cuda_await_prefetches,
                .collect = dpt_cuda_collect,
                .repeat = repeat},
     .compute = {.kernels = dpt_cuda_kernels,
                 .launch = launch,
-                .add_gemm = dpt_cuda_add_gemm,
+                .add_gemm = add_gemm,
                 .conv_layouts = dpt_cuda_conv_layouts,
-                .add_conv = dpt_cuda_add_conv},
+                .add_conv = add_conv},
     .collectives = {.create = dpt_cuda_reduce_create, .start = dpt_cuda_reduce_start, .wait = dpt_cuda_reduce_wait},
 };
 

@@ -62,8 +62,10 @@ static dpt_status take_gpus(dpt_cuda *cuda, const ordinals *offered)
         DPT_TRY(identify(ordinal, &offers[rank].identity));
     DPT_TRY(dpt_world_allgather(shard->world, offers, sizeof *offers));
     cuda->uses_graphs = shard->devices == 1;
+    cuda->offered_gpus = (int)offered->count;
     for (size_t s = 0; s < shards; s++) {
         first += s < rank && offers[s].identity == offers[rank].identity ? (size_t)shard->devices : 0;
+        cuda->neighbours += offers[s].identity == offers[rank].identity;
         cuda->uses_graphs &= !offers[s].is_observed;
     }
     cuda->gpu_count = (int)offered->count < shard->devices ? (int)offered->count : shard->devices;

@@ -180,6 +180,32 @@ void dpt_dataset_close(dpt_dataset *dataset)
     dpt_arena_free(&dataset->arena);
 }
 
+static const dpt_packing *packing_of(dpt_dataset *set, const dpt_dataset_input *input)
+{
+    enum { FEWEST_ELEMENTS = 16 };
+    static const float unchanged[] = {0, 1};
+    int64_t count = dpt_shape_count(&input->shape);
+    int32_t source = input->message->source;
+    if (set->options.synthetic || input->message->type != DPT__TYPE__TYPE_FLOAT || count < FEWEST_ELEMENTS ||
+        count > INT32_MAX)
+        return NULL;
+    if (input->feed.path) {
+        dpt_encoding stored = input->feed.file.array.encoding;
+        dpt_packing flat = {1, 1, (int32_t)count, .table = unchanged};
+        return stored.kind == 'u' && stored.size_bytes == 1 ? dpt_arena_copy(&set->arena, &flat, sizeof flat) : NULL;
+    }
+    if (source < 0 || input->message->field != 0 || records_per_sample(set, source) > 1)
+        return NULL;
+    const dpt_packing *packing = dpt_source_packing(set->sources[source], &set->arena);
+    return packing && dpt_packing_elements(packing) == (size_t)count ? packing : NULL;
+}
+
+void dpt_dataset_find_packings(dpt_dataset *dataset)
+{
+    for (size_t i = 0; i < dataset->input_count; i++)
+        dataset->inputs[i].packing = packing_of(dataset, &dataset->inputs[i]);
+}
+
 static uint64_t key_for(const dpt_dataset *set, uint64_t use, uint64_t first, int64_t second)
 {
     return dpt_random_bits(dpt_random_bits(dpt_random_bits(set->options.seed, use), first), (uint64_t)second);
@@ -212,7 +238,7 @@ static void synthesize(const dpt_dataset_input *input, uint64_t key, char *out)
 
 /* POSITION and ROW count records. */
 static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample_scratch *scratch, int64_t position,
-                              void *const *buffers, int64_t row)
+                              void *const *buffers, int64_t row, bool packs)
 {
     dpt_sample_target targets[DPT_MAX_FIELDS];
     dpt_shape shapes[DPT_MAX_FIELDS];
@@ -225,8 +251,12 @@ static dpt_status read_source(const dpt_dataset *set, int32_t source, dpt_sample
             return dpt_error("at most %d inputs may read one source", DPT_MAX_FIELDS);
         shapes[count] = group > 1 ? dpt_shape_sample(&input->shape) : input->shape;
         targets[count] =
-            (dpt_sample_target){input->message->name, input->message->field, (dpt_type)input->message->type,
-                                &shapes[count], (char *)buffers[i] + (size_t)row * (input->sample_bytes / group)};
+            (dpt_sample_target){input->message->name,
+                                input->message->field,
+                                (dpt_type)input->message->type,
+                                &shapes[count],
+                                (char *)buffers[i] + (size_t)row * (dpt_dataset_input_bytes(input, packs) / group),
+                                packs ? input->packing : NULL};
         count++;
     }
     return dpt_source_read(set->sources[source], scratch,
@@ -242,23 +272,24 @@ dpt_status dpt_dataset_check(const dpt_dataset *dataset)
 }
 
 dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scratch, int64_t position,
-                            void *const *buffers, int64_t row)
+                            void *const *buffers, int64_t row, bool packs)
 {
     for (size_t i = 0; i < dataset->input_count; i++) {
         const dpt_dataset_input *input = &dataset->inputs[i];
-        char *out = (char *)buffers[i] + (size_t)row * input->sample_bytes;
+        char *out = (char *)buffers[i] + (size_t)row * dpt_dataset_input_bytes(input, packs);
         if (dataset->options.synthetic) {
             synthesize(input, key_for(dataset, SYNTHETIC_KEY, i, position), out);
         } else if (input->feed.path) {
             int64_t index = index_at(dataset, input->message->source, position, dataset->size);
-            DPT_TRY(DPT_AT(dpt_feed_read(&input->feed, &scratch->record, index, (dpt_type)input->message->type, out),
+            dpt_type type = packs && input->packing ? DPT_UINT8 : (dpt_type)input->message->type;
+            DPT_TRY(DPT_AT(dpt_feed_read(&input->feed, &scratch->record, index, type, out),
                            "%s: row %" PRId64 ": input '%s'", input->feed.path, index, input->message->name));
         }
     }
     for (int32_t i = 0; (size_t)i < dataset->program->n_sources; i++) {
         int64_t group = dataset->sources[i] ? records_per_sample(dataset, i) : 0;
         for (int64_t k = 0; k < group; k++)
-            DPT_TRY(read_source(dataset, i, scratch, position * group + k, buffers, row * group + k));
+            DPT_TRY(read_source(dataset, i, scratch, position * group + k, buffers, row * group + k, packs));
     }
     return DPT_OK;
 }
@@ -276,7 +307,7 @@ uint64_t dpt_dataset_fingerprint(const dpt_dataset *dataset)
         buffers[i] = dpt_arena_alloc(&arena, 1, dataset->inputs[i].sample_bytes);
     uint64_t hash = 0;
     for (int64_t k = 1; k <= samples; k++) {
-        dpt_status status = dpt_dataset_read(dataset, &scratch, k * dataset->size / samples - 1, buffers, 0);
+        dpt_status status = dpt_dataset_read(dataset, &scratch, k * dataset->size / samples - 1, buffers, 0, false);
         for (size_t i = 0; !status && i < dataset->input_count; i++)
             hash = XXH3_64bits_withSeed(buffers[i], dataset->inputs[i].sample_bytes, hash);
         dpt_status_free(status);

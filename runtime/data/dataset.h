@@ -10,7 +10,8 @@ typedef struct dpt_dataset_input {
     const Dpt__Input *message;
     dpt_shape shape;
     size_t sample_bytes;
-    dpt_feed feed; /* with no path unless it is fed, by --feed or from a folder */
+    dpt_feed feed;              /* with no path unless it is fed, by --feed or from a folder */
+    const dpt_packing *packing; /* NULL if it travels as it is */
 } dpt_dataset_input;
 
 typedef struct dpt_dataset {
@@ -28,9 +29,18 @@ typedef struct dpt_dataset {
 DPT_MUST_USE dpt_status dpt_dataset_open(const Dpt__Program *program, const dpt_data_options *options,
                                          dpt_dataset *out_dataset);
 void dpt_dataset_close(dpt_dataset *dataset);
-/* Puts the sample at POSITION in row ROW of BUFFERS, of which each input has one. Thread-safe. */
+/* Gives a `packing` to each float input that is made from bytes. */
+void dpt_dataset_find_packings(dpt_dataset *dataset);
+
+static inline size_t dpt_dataset_input_bytes(const dpt_dataset_input *input, bool packs)
+{
+    return packs && input->packing ? dpt_packing_sample_bytes(input->packing) : input->sample_bytes;
+}
+
+/* Puts the sample at POSITION in row ROW of BUFFERS, of which each input has one. Thread-safe. If it PACKS, it also
+ * fails for a sample that is unlike the first, and could be read otherwise. */
 DPT_MUST_USE dpt_status dpt_dataset_read(const dpt_dataset *dataset, dpt_sample_scratch *scratch, int64_t position,
-                                         void *const *buffers, int64_t row);
+                                         void *const *buffers, int64_t row, bool packs);
 /* Fails if a file has changed, so that what was read from it is not to be trusted. */
 DPT_MUST_USE dpt_status dpt_dataset_check(const dpt_dataset *dataset);
 /* A hash of samples from all over the data, whatever kind of file holds them. */

@@ -17,6 +17,7 @@ enum {
     HEAVY_SAMPLE_BYTES = 8 << 10, /* from here up, one reader is not enough for a GPU */
     MAX_DEFAULT_READERS = 32,
     MAX_READERS = 1024,
+    ROOM_ALIGNMENT = 256,
 };
 
 typedef struct slot {
@@ -39,12 +40,15 @@ struct dpt_stream {
     int pieces_in_hand;
     pthread_cond_t progress;
     dpt_sample_scratch scratch;
+    bool is_packed; /* the consumer's batch */
+    void **spare;   /* for one that is not, though the stream has room */
     dpt_arena arena;
 };
 
 struct dpt_loader {
     dpt_dataset dataset;
     int64_t piece_rows;
+    bool has_packings;
     pthread_mutex_t lock;
     pthread_cond_t work;
     dpt_stream *streams;
@@ -78,8 +82,8 @@ static void read_piece(dpt_stream *stream, dpt_sample_scratch *scratch)
     pthread_mutex_unlock(&loader->lock);
     dpt_status status = DPT_OK;
     for (int64_t row = begin; row < end && !status; row++)
-        status =
-            dpt_dataset_read(&loader->dataset, scratch, range.first + batch * range.stride + row, into->buffers, row);
+        status = dpt_dataset_read(&loader->dataset, scratch, range.first + batch * range.stride + row, into->buffers,
+                                  row, range.room);
     status = dpt_status_first(dpt_dataset_check(&loader->dataset), status);
     pthread_mutex_lock(&loader->lock);
 
@@ -197,18 +201,58 @@ bool dpt_loader_fills(const dpt_loader *loader, size_t input)
     return loader->dataset.options.synthetic || bound->feed.path || bound->message->source >= 0;
 }
 
-static void make_ring(dpt_stream *stream)
+void dpt_loader_find_packings(dpt_loader *loader)
+{
+    if (!loader->has_packings)
+        dpt_dataset_find_packings(&loader->dataset);
+    loader->has_packings = true;
+}
+
+const dpt_packing *dpt_loader_packing(const dpt_loader *loader, size_t input)
+{
+    return loader->dataset.inputs[input].packing;
+}
+
+static int64_t full_depth(const dpt_dataset *dataset, int64_t rows)
+{
+    size_t batch_bytes = (size_t)rows * dataset->sample_bytes;
+    return dataset->size ? clamp((int64_t)(RING_BYTES / (batch_bytes + 1)), MIN_DEPTH, MAX_DEPTH) : 1;
+}
+
+static size_t room_for(const dpt_dataset_input *input, int64_t rows)
+{
+    return ((size_t)rows * dpt_dataset_input_bytes(input, true) / ROOM_ALIGNMENT + 1) * ROOM_ALIGNMENT;
+}
+
+size_t dpt_loader_room_bytes(const dpt_loader *loader, int64_t rows)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < loader->dataset.input_count; i++)
+        bytes += room_for(&loader->dataset.inputs[i], rows);
+    return bytes * (size_t)full_depth(&loader->dataset, rows);
+}
+
+/* Takes them from *ROOM, if that is set. */
+static void **make_buffers(dpt_stream *stream, char **room)
 {
     const dpt_dataset *dataset = &stream->loader->dataset;
-    size_t rows = (size_t)stream->range.rows;
-    int64_t depth = clamp((int64_t)(RING_BYTES / (rows * dataset->sample_bytes + 1)), MIN_DEPTH, MAX_DEPTH);
-    stream->depth = dataset->size ? clamp(stream->range.batches, 1, depth) : 1;
-    stream->ring = DPT_NEW(&stream->arena, slot, (size_t)stream->depth);
-    for (slot *s = stream->ring; s < stream->ring + stream->depth; s++) {
-        s->buffers = DPT_NEW(&stream->arena, void *, dataset->input_count);
-        for (size_t i = 0; i < dataset->input_count; i++)
-            s->buffers[i] = dpt_arena_alloc(&stream->arena, rows, dataset->inputs[i].sample_bytes);
+    void **buffers = DPT_NEW(&stream->arena, void *, dataset->input_count);
+    for (size_t i = 0; i < dataset->input_count; i++) {
+        const dpt_dataset_input *input = &dataset->inputs[i];
+        buffers[i] = *room ? *room : dpt_arena_alloc(&stream->arena, (size_t)stream->range.rows, input->sample_bytes);
+        if (*room)
+            *room += room_for(input, stream->range.rows);
     }
+    return buffers;
+}
+
+static void make_ring(dpt_stream *stream)
+{
+    char *room = stream->range.room;
+    stream->depth = clamp(stream->range.batches, 1, full_depth(&stream->loader->dataset, stream->range.rows));
+    stream->ring = DPT_NEW(&stream->arena, slot, (size_t)stream->depth);
+    for (slot *s = stream->ring; s < stream->ring + stream->depth; s++)
+        s->buffers = make_buffers(stream, &room);
 }
 
 dpt_stream *dpt_stream_create(dpt_loader *loader, dpt_stream_range range)
@@ -257,8 +301,6 @@ void dpt_stream_destroy(dpt_stream *stream)
 static dpt_status take_batch(dpt_stream *stream)
 {
     dpt_loader *loader = stream->loader;
-    if (stream->taken >= stream->range.batches)
-        return dpt_error("internal error: a stream was read past its last batch");
     if (stream->taken)
         stream->ring[stream->freed++ % stream->depth].rows_done = 0;
     if (has_work(stream) && stream->next_batch - stream->taken <= (stream->depth + 1) / 2)
@@ -274,14 +316,40 @@ static dpt_status take_batch(dpt_stream *stream)
     return status;
 }
 
+/* Reads the last batch again. That gives either its floats, or the error that any other stream would give. */
+static dpt_status read_unpacked(dpt_stream *stream)
+{
+    const dpt_dataset *dataset = &stream->loader->dataset;
+    int64_t first = stream->range.first + (stream->taken - 1) * stream->range.stride;
+    if (!stream->spare)
+        stream->spare = make_buffers(stream, &(char *){NULL});
+    dpt_status status = DPT_OK;
+    for (int64_t row = 0; row < stream->range.rows && !status; row++)
+        status = dpt_dataset_read(dataset, &stream->scratch, first + row, stream->spare, row, false);
+    return dpt_status_first(dpt_dataset_check(dataset), status);
+}
+
 dpt_status dpt_stream_next(dpt_stream *stream, const void *const **out_buffers)
 {
     dpt_loader *loader = stream->loader;
     *out_buffers = (const void *const *)stream->ring[stream->taken % stream->depth].buffers;
     if (!loader->dataset.size && stream->taken)
         return DPT_OK;
+    if (stream->taken >= stream->range.batches)
+        return dpt_error("internal error: a stream was read past its last batch");
     pthread_mutex_lock(&loader->lock);
     dpt_status status = take_batch(stream);
     pthread_mutex_unlock(&loader->lock);
+    stream->is_packed = stream->range.room && !status;
+    if (!stream->range.room || !status)
+        return status;
+    dpt_status_free(status);
+    status = read_unpacked(stream);
+    *out_buffers = (const void *const *)stream->spare;
     return status;
+}
+
+bool dpt_stream_is_packed(const dpt_stream *stream)
+{
+    return stream->is_packed;
 }

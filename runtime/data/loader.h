@@ -4,6 +4,7 @@
 #ifndef DPT_RUNTIME_DATA_LOADER_H
 #define DPT_RUNTIME_DATA_LOADER_H
 
+#include "formats/data/packing.h"
 #include "formats/plan/plan.h"
 #include "support/flags.h"
 
@@ -34,10 +35,17 @@ uint64_t dpt_loader_fingerprint(const dpt_loader *loader);
 /* False for an input that `allows_unfed` let pass. */
 bool dpt_loader_fills(const dpt_loader *loader, size_t input);
 
+/* Before the first stream, if any will be given `room`. It reads a record of each source, the first time. */
+void dpt_loader_find_packings(dpt_loader *loader);
+/* NULL for an input that is never packed. */
+const dpt_packing *dpt_loader_packing(const dpt_loader *loader, size_t input);
+size_t dpt_loader_room_bytes(const dpt_loader *loader, int64_t rows);
+
 /* Batch k of a stream is the ROWS samples from position FIRST + k * STRIDE. */
 typedef struct dpt_stream_range {
     int64_t first, stride, rows;
     int64_t batches; /* none past these is read, so a bad record that the run never reaches does no harm */
+    void *room;      /* if set, dpt_loader_room_bytes of the caller's, into which batches are read, packed */
 } dpt_stream_range;
 
 /* The loader's threads read ahead for each of its streams. Streams of one loader may be used from different threads. */
@@ -46,5 +54,8 @@ void dpt_stream_destroy(dpt_stream *stream); /* accepts NULL */
 /* Waits for the next batch. OUT_BUFFERS[i] holds the rows of the program's input i, in its type, until the next call.
  */
 DPT_MUST_USE dpt_status dpt_stream_next(dpt_stream *stream, const void *const **out_buffers);
+/* Whether that batch lies in `room`. One with a sample that cannot be packed does not, and is as it would be without.
+ */
+bool dpt_stream_is_packed(const dpt_stream *stream);
 
 #endif

@@ -130,6 +130,8 @@ static dpt_status execute(dpt_run *run)
                 dpt_plural(plan->devices), plan->shards, dpt_plural(plan->shards),
                 dpt_session_description(run->session),
                 dpt_bytes_text((double)dpt_session_memory_bytes(run->session)).text);
+    if (run->leads)
+        dpt_session_advise(run->session);
     dpt_profile *profile = run->leads ? dpt_profile_start(&run->arena, &o->profile, plan, run->session) : NULL;
     DPT_TRY(dpt_check_start(run));
     DPT_TRY(dpt_check_is_alone(o) ? dpt_check_alone(run)

@@ -195,6 +195,8 @@ static bool run_copy(void *state)
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind, cudaStream_t stream)
 {
     REQUIRE(kind != cudaMemcpyHostToHost && kind != cudaMemcpyDefault);
+    if (kind == cudaMemcpyHostToDevice)
+        TRACE("%zu bytes to the GPU\n", count);
     copy c = {double_memory(kind == cudaMemcpyDeviceToHost ? HOST : double_gpu, dst, count),
               double_memory(kind == cudaMemcpyHostToDevice ? HOST : double_gpu, src, count), count};
     if (kind == cudaMemcpyDeviceToDevice)
