@@ -102,7 +102,7 @@ PREFIXES_STAMP := $(BUILD)/gen/library-prefixes
 $(PREFIXES_STAMP):
 	@mkdir -p $(@D)
 	@echo $(USER_PREFIXES) >$@
-ifneq ($(file <$(PREFIXES_STAMP)),$(USER_PREFIXES))
+ifneq ($(strip $(file <$(PREFIXES_STAMP))),$(USER_PREFIXES))
 .PHONY: $(PREFIXES_STAMP)
 endif
 

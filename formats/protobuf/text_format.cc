@@ -18,7 +18,7 @@
 
 namespace
 {
-namespace pb = google::protobuf;
+namespace protobuf = google::protobuf;
 
 const unsigned char descriptor_set[] = {
 #include "proto/descriptors.inc"
@@ -29,26 +29,27 @@ class schema
   public:
     schema()
     {
-        pb::FileDescriptorSet files;
-        files.ParseFromArray(descriptor_set, sizeof descriptor_set);
+        protobuf::FileDescriptorSet files;
+        if (!files.ParseFromArray(descriptor_set, sizeof descriptor_set))
+            std::abort();
         for (const auto &file : files.file())
             pool.BuildFile(file);
     }
 
-    std::unique_ptr<pb::Message> make(const char *type)
+    std::unique_ptr<protobuf::Message> make(const char *type)
     {
-        return std::unique_ptr<pb::Message>(factory.GetPrototype(pool.FindMessageTypeByName(type))->New());
+        return std::unique_ptr<protobuf::Message>(factory.GetPrototype(pool.FindMessageTypeByName(type))->New());
     }
 
   private:
 #if !USES_ABSEIL
-    pb::LogSilencer quiet; // names need not be UTF-8, and libprotobuf would log each that is not
+    protobuf::LogSilencer quiet; // names need not be UTF-8, and libprotobuf would log each that is not
 #endif
-    pb::DescriptorPool pool;
-    pb::DynamicMessageFactory factory;
+    protobuf::DescriptorPool pool;
+    protobuf::DynamicMessageFactory factory;
 };
 
-struct first_error : pb::io::ErrorCollector {
+struct first_error : protobuf::io::ErrorCollector {
     std::string message;
     dpt_text_place at{};
 
@@ -64,6 +65,17 @@ struct first_error : pb::io::ErrorCollector {
         }
     }
 };
+
+// Release 35 deprecates GetLocation, for a call that release 21 lacks.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+dpt_text_place place_of(const protobuf::TextFormat::ParseInfoTree &tree, const protobuf::FieldDescriptor *field,
+                        int index)
+{
+    auto start = tree.GetLocation(field, index);
+    return {start.line + 1, start.column + 1};
+}
+#pragma GCC diagnostic pop
 
 void *copy(const void *data, size_t size)
 {
@@ -90,21 +102,21 @@ bool dpt_text_parse(const char *type, const char *text, size_t size, int max_nes
     schema types;
     auto message = types.make(type);
     first_error error;
-    pb::TextFormat::ParseInfoTree tree;
-    pb::TextFormat::Parser parser;
+    protobuf::TextFormat::ParseInfoTree tree;
+    protobuf::TextFormat::Parser parser;
     parser.RecordErrorsTo(&error);
     parser.WriteLocationsTo(&tree);
     parser.SetRecursionLimit(max_nesting);
-    pb::io::ArrayInputStream input(text, static_cast<int>(size));
+    protobuf::io::ArrayInputStream input(text, static_cast<int>(size));
     if (!parser.Parse(&input, message.get())) {
         out_result->error_at = error.at;
         return give(false, error.message, out_result);
     }
     std::vector<dpt_text_place> places;
     for (; *locate; locate++) {
-        const pb::FieldDescriptor *field = message->GetDescriptor()->FindFieldByName(*locate);
+        const protobuf::FieldDescriptor *field = message->GetDescriptor()->FindFieldByName(*locate);
         for (int i = 0; i < message->GetReflection()->FieldSize(*message, field); i++)
-            places.push_back({tree.GetLocation(field, i).line + 1, tree.GetLocation(field, i).column + 1});
+            places.push_back(place_of(tree, field, i));
     }
     out_result->places = static_cast<dpt_text_place *>(copy(places.data(), places.size() * sizeof(dpt_text_place)));
     out_result->place_count = places.size();
@@ -118,7 +130,7 @@ bool dpt_text_print(const char *type, const void *binary, size_t size, dpt_text_
     auto message = types.make(type);
     std::string text;
     if (size > INT_MAX || !message->ParseFromArray(binary, static_cast<int>(size)) ||
-        !pb::TextFormat::PrintToString(*message, &text))
+        !protobuf::TextFormat::PrintToString(*message, &text))
         return give(false, "the message is too large to write as text", out_result);
     return give(true, text, out_result);
 }
