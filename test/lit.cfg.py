@@ -41,6 +41,8 @@ if os.path.exists(f"{build}/double/bin/dpt-run"):
     config.available_features.add("cuda-double")
 if importlib.util.find_spec("tokenizers"):
     config.available_features.add("tokenizers")
+if shutil.which("cuobjdump") and shutil.which("nvdisasm"):
+    config.available_features.add("cuobjdump")
 if shutil.which("chromium"):
     config.available_features.add("chromium")
 if shutil.which("redis-server") or shutil.which("redis-check-rdb"):

@@ -42,7 +42,7 @@ def main() -> int:
             text = source.read_text()
             for barrier in BARRIER.finditer(text):
                 source.write_text(f"{text[: barrier.start()]}(void)0{text[barrier.end() :]}")
-                subprocess.run(make, stdout=subprocess.DEVNULL, check=True)
+                subprocess.run(make, stdout=subprocess.DEVNULL, close_fds=False, check=True)  # for the jobserver
                 failed = next((test for test in tests if not passes(Path(test), copy / "build")), None)
                 source.write_text(text)
                 if failed and failed not in sound:

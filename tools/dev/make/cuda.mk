@@ -53,7 +53,8 @@ $(CUDA_ARCH_STAMP):
 $(BUILD)/obj/%.o: %.cu $(CUDA_ARCH_STAMP) | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo NVCC $<
-	@$(NVCC) $(NVCC_FLAGS) -c -o $@ $<
+	@$(NVCC) $(NVCC_FLAGS) -Xptxas=-v -c -o $@ $< 2>$(@:.o=.ptxas); status=$$?; \
+		grep -v '^ptxas info\|bytes stack frame' $(@:.o=.ptxas) >&2; exit $$status
 
 # For the double, the same kernels are compiled for the host. As nvcc does, it fuses products with sums.
 HOST_FMA := -ffp-contract=fast $(shell grep -qsw fma /proc/cpuinfo && echo -mfma)
