@@ -78,7 +78,7 @@ def train(name, compile_flags, run_flags):
 def check(seed):
     rng = random.Random(seed)
     devices, shards = rng.choice([(1, 1), (2, 1), (3, 1), (4, 1), (6, 1), (1, 2), (2, 2), (2, 3)])
-    net = Net(rng, devices * shards * rng.randint(1 if devices * shards > 3 else 2, 3))
+    net = Net(rng, devices * shards * rng.randint(1, 3))
     shapes, feeds = write_inputs(seed, net)
     flags = write_net(rng, net, brings_gradients=seed % 2) + shapes
     topology = [f"--devices={devices}", f"--shards={shards}", f"--bucket-size={rng.choice([0, 0.0005, 0.005, 25])}"]
