@@ -1,6 +1,7 @@
 # RUN: %python %s %t 0 48
 """The promise: a random net trains to the same weights on one device with -O0 as on a random topology with all passes.
-The arguments are a folder, the first seed and the number of seeds. A seed that fails leaves its files in the folder."""
+The arguments are a folder, the first seed and the number of seeds, and any flags for the second run. A seed that fails
+leaves its files in the folder."""
 
 import json
 import os
@@ -86,13 +87,13 @@ def check(seed):
     feeds += [f"--seed={seed}", *rng.choice([[], ["--shuffle"]])]
     threads = f"--threads={rng.choice([1, 1, 2])}"
 
-    expected = train("one", [*flags, "-O0"], [*feeds, "--threads=1"])
-    found = train("many", flags + topology, [*feeds, threads])
+    expected = train("one", [*flags, "-O0"], [*feeds, "--threads=1", "--backend=cpu"])
+    found = train("many", flags + topology, [*feeds, threads, *sys.argv[4:]])
     assert found.keys() == expected.keys() and any(weight.name in found for weight in net.weights)
     for name, value in expected.items():
         np.testing.assert_allclose(found[name], value, rtol=1e-4, atol=1e-5, err_msg=name)
     if seed % 8 < 2:
-        train("again", flags + topology, [*feeds, threads])
+        train("again", flags + topology, [*feeds, threads, *sys.argv[4:]])
         for suffix in ("plan", "safetensors"):
             assert Path(f"again.{suffix}").read_bytes() == Path(f"many.{suffix}").read_bytes(), f"two {suffix} files"
 
@@ -105,6 +106,6 @@ for seed in range(first, first + count):
         check(seed)
         shutil.rmtree(root / str(seed))
     except AssertionError as error:
-        print(f"seed {seed}: {error}")
+        print(f"seed {seed}: {error}", file=sys.stderr)
         failures += 1
 sys.exit(failures > 0)

@@ -50,6 +50,24 @@ CUresult cuInit(unsigned flags)
     return gpu_count() ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
+CUresult cuDeviceGetCount(int *count)
+{
+    *count = gpu_count();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    snprintf(name, (size_t)len, "test double");
+    return CUDA_SUCCESS;
+}
+
 cudaError_t cudaDriverGetVersion(int *driverVersion)
 {
     *driverVersion = (int)double_setting("DPT_DOUBLE_DRIVER", CUDART_VERSION);

@@ -3,7 +3,7 @@ padding, groups, BatchNorm plain and fused, sums that span several blocks, and a
 
 import json
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +82,7 @@ def write_job() -> None:
 def execute(*command: object) -> str:
     """Gives stderr."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=300, check=False)
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{' '.join(words)}: exit {done.returncode}\n{done.stderr}")
     return done.stderr
@@ -96,19 +96,28 @@ def compile_job(programs: Path, flags: Sequence[str]) -> list[object]:
     return [programs / "dpt-run", "plan", *feeds, "--save=weights.safetensors"]
 
 
-def trained(train: Sequence[object], updates: int, flags: Sequence[str]) -> tuple[NDArray[np.float32], str]:
+def trained(
+    train: Sequence[object], updates: int, flags: Sequence[str], run: Callable[..., str] = execute
+) -> tuple[NDArray[np.float32], str]:
     """Gives all the weights, in the order of their names, and the run's stderr."""
-    said = execute(*train, f"--iters={updates}", *flags)
+    said = run(*train, f"--iters={updates}", *flags)
     data = Path("weights.safetensors").read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     entries = [entry for name, entry in sorted(json.loads(data[8:start]).items()) if name != "__metadata__"]
     return np.frombuffer(b"".join(data[start:][slice(*entry["data_offsets"])] for entry in entries), np.float32), said
 
 
-def compare(programs: Path, compile_flags: Sequence[str], gpu_flags: Sequence[str]) -> tuple[float, str]:
+def distance(on_cpu: Sequence[object], on_gpu: Callable[[], tuple[NDArray[np.float32], str]]) -> tuple[float, str]:
     """Gives the distance between the two results, as a share of how far training moved, and the GPU run's stderr."""
-    train = compile_job(programs, [flag for flag in compile_flags if flag != "--dtype=float16"])  # the CPU lacks it
-    start, _ = trained(train, 0, ["--backend=cpu"])
-    cpu, _ = trained(train, UPDATES, ["--backend=cpu"])
-    gpu, said = trained(compile_job(programs, compile_flags), UPDATES, gpu_flags)
+    start, _ = trained(on_cpu, 0, ["--backend=cpu"])
+    cpu, _ = trained(on_cpu, UPDATES, ["--backend=cpu"])
+    gpu, said = on_gpu()
     return float(np.linalg.norm(gpu - cpu) / np.linalg.norm(cpu - start)), said
+
+
+def compare(
+    programs: Path, compile_flags: Sequence[str], gpu_flags: Sequence[str], run: Callable[..., str] = execute
+) -> tuple[float, str]:
+    """That `distance` for the job that write_job wrote. RUN executes the GPU's command."""
+    train = compile_job(programs, [flag for flag in compile_flags if flag != "--dtype=float16"])  # the CPU lacks it
+    return distance(train, lambda: trained(compile_job(programs, compile_flags), UPDATES, gpu_flags, run))

@@ -1,87 +1,140 @@
-"""Tests the CUDA back end on this machine's GPUs, and times it beside PyTorch if this Python has that.
+"""Tests the CUDA back end on this machine's GPUs, and times it beside PyTorch if this Python has that."""
 
-usage: check.py BUILD_OR_BUNDLE_FOLDER [--no-speed]
-"""
+from __future__ import annotations
 
-import ctypes
+import argparse
+import contextlib
+import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from functools import partial
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
-import agreement
-import speed
+import machine
+from checks import Check, Part, parts
+from report import Report, Result, line
 
-# Flags for dpt-compile and for dpt-run, and the distance allowed from the CPU's result, as a share of what was learnt.
-# TF32 keeps 10 bits, and a ReLU that then falls the other way changes a gradient by far more.
-TRAININGS = [
-    ("", "", 0.002),
-    ("--accumulate=2", "--deterministic", 0.002),
-    ("", "--tf32", 0.1),
-    ("--dtype=float16", "", 0.1),
-    ("--devices=4 --sync-bn", "", 0.002),
-    ("--devices=3", "--gpus=0", 0.002),
-    ("--shards=2", "", 0.002),
-    ("--devices=2 --shards=2 --shard-optimizer", "", 0.002),
-]
+PART_SECONDS = 540
 
 
-def has_gpu() -> bool:
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=lambda text: Path(text).resolve(), help="the build's folder, or the bundle's")
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(parts(Path(), False))}")
+    parser.add_argument("--no-speed", action="store_true", help="leave out the parts that are timed")
+    parser.add_argument("--report", type=Path, default="gpu-check.md", help="default: %(default)s")
+    parser.add_argument("--seconds", type=float, default=PART_SECONDS, help="for each part (default %(default)s)")
+    parser.add_argument("--small", action="store_true", help="few checks of tiny nets, to try this script")
+    parser.add_argument("--only", help=argparse.SUPPRESS)
+    args = parser.parse_intermixed_args()
+    for name in set(args.parts) - set(parts(args.build, args.small)):
+        parser.error(f"there is no part '{name}'; see --help")
+    return args
+
+
+class Worker:
+    """One check, in a folder and a group of processes of its own, so that a crash or a hang ends no other."""
+
+    def __init__(self, args: argparse.Namespace, part: str, title: str, check: Check) -> None:
+        self.title, self.check, self.folder = title, check, tempfile.TemporaryDirectory()
+        self.output = Path(self.folder.name, "output")
+        command = [sys.executable, "-B", Path(__file__).resolve(), args.build, part, f"--only={title}"]
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(
+                command + ["--small"] * args.small,
+                cwd=self.folder.name,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def end(self) -> Result:
+        code = self.process.poll()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        with self.folder:
+            if code == 0:
+                return {"status": "ok", **json.loads(self.output.with_name("result.json").read_text())}
+            said = self.output.read_text(errors="replace").strip().splitlines()
+        return failure(
+            self.check, "the part's time ran out" if code is None else "\n".join(said[-20:]) or f"exit {code}"
+        )
+
+
+def failure(check: Check, text: str) -> Result:
+    return {"status": "untimed" if check.is_peer else "FAILED", "text": text}
+
+
+def work(check: Check) -> int:
     try:
-        return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
-    except OSError:
-        return False
+        Path("result.json").write_text(json.dumps(check.run()))
+    except (RuntimeError, ImportError, subprocess.TimeoutExpired) as error:
+        print(error)
+        return 1
+    return 0
 
 
-def kernels(program: Path) -> str:
-    agreement.execute(program, "cuda")
-    return "as the plain loops"
+def run_part(args: argparse.Namespace, name: str, part: Part) -> Iterator[tuple[str, Result]]:
+    deadline, waiting = time.monotonic() + args.seconds, list(part.checks.items())
+    at_once = min(part.at_once, len(os.sched_getaffinity(0)))
+    workers: list[Worker] = []
+    try:
+        while (waiting or workers) and time.monotonic() < deadline:
+            while waiting and len(workers) < at_once:
+                workers.append(Worker(args, name, *waiting.pop(0)))
+            time.sleep(0.05)
+            for worker in [worker for worker in workers if worker.process.poll() is not None]:
+                workers.remove(worker)
+                yield worker.title, worker.end()
+    finally:
+        unfinished = [(worker.title, worker.end()) for worker in workers]
+    yield from unfinished
+    yield from ((title, failure(check, "the part's time ran out first")) for title, check in waiting)
 
 
-def training(programs: Path, compile_flags: str, run_flags: str, allowed: float) -> str:
-    agreement.write_job()
-    distance, said = agreement.compare(programs, compile_flags.split(), ["--backend=cuda", *run_flags.split()])
-    report = f"{distance:.1e} from the CPU; {said.splitlines()[0]}"
-    if not distance <= allowed:
-        raise RuntimeError(report)
-    return report
-
-
-def rates(programs: Path, name: str, tf32: bool) -> str:
-    ours, theirs = speed.dpt_rate(programs, name, tf32), speed.torch_rate(name, tf32)
-    beside = f"PyTorch {theirs:,.0f}, {ours / theirs:.2f}x" if theirs else "this Python has no PyTorch for GPUs"
-    return f"{ours:,.0f} samples/s; {beside}"
+def run_parts(args: argparse.Namespace, description: list[str]) -> int:
+    every = parts(args.build, args.small)
+    report = Report(args.report, description, {name: list(part.checks) for name, part in every.items()})
+    os.environ["LD_LIBRARY_PATH"] = ":".join(map(os.path.abspath, machine.library_folders(args.build)))
+    os.environ["PYTHONPATH"] = ":".join(map(os.path.abspath, [sys.path[0], *os.getenv("PYTHONPATH", "").split(":")]))
+    statuses = []
+    for name in args.parts or every:
+        if args.no_speed and every[name].is_timed:
+            continue
+        if not every[name].checks:
+            raise machine.Unfit(f"{args.build} lacks the programs of the part '{name}'")
+        print(f"== {name}", flush=True)
+        report.forget(name)
+        for title, result in run_part(args, name, every[name]):
+            print(line(title, result), flush=True)
+            report.add(title, result)
+            statuses.append(result["status"])
+    if not statuses:
+        raise machine.Unfit("--no-speed leaves no part to run")
+    print("", *report.speeds()[1:], sep="\n")
+    print(f"gpu-check: {statuses.count('ok')} passed, {statuses.count('FAILED')} failed; the report is {args.report}")
+    return int("FAILED" in statuses)
 
 
 def main() -> int:
-    if not has_gpu():
-        print("gpu-check: SKIPPED: there is no GPU, and nothing was tested")
-        return 0
-    build = Path(sys.argv[1]).resolve()
-    folders = [os.environ.get("LD_LIBRARY_PATH"), str(build / "lib/dpt")]
-    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-    checks: dict[str, Callable[[], str]] = {}
-    for kind in ("arithmetic", "layers", "losses", "norm", "precision", "tensors", "updates"):
-        checks[f"kernels, {kind}"] = partial(kernels, build / f"test/runtime/kernels_{kind}")
-    for flags in TRAININGS:
-        checks[" ".join(filter(None, ["training", *flags[:2]]))] = partial(training, build / "bin", *flags)
-    for name in () if "--no-speed" in sys.argv else speed.BATCHES:
-        for tf32 in (False, True):
-            checks[f"{name}, {'TF32' if tf32 else 'float'}"] = partial(rates, build / "bin", name, tf32)
-    failures = 0
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        for title, check in checks.items():
-            try:
-                print(f"ok      {title}: {check()}", flush=True)
-            except (RuntimeError, subprocess.TimeoutExpired) as error:
-                print(f"FAILED  {title}: {error}", flush=True)
-                failures += 1
-    print(f"gpu-check: {failures} of {len(checks)} FAILED" if failures else f"gpu-check: all {len(checks)} passed")
-    return int(failures > 0)
+    args = parse()
+    if args.only:
+        return work(parts(args.build, args.small)[args.parts[0]].checks[args.only])
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # which ends the workers too
+    try:
+        gpus = machine.gpus()
+        if gpus:
+            return run_parts(args, machine.describe(args.build, gpus))
+    except machine.Unfit as error:
+        print(f"gpu-check: FAILED: there is a GPU, but {error}")
+        return 1
+    print("gpu-check: SKIPPED: there is no GPU, and nothing was tested")
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,12 +1,17 @@
 # The CUDA back end, lib/dpt/libdpt-cuda.so. It is built if nvcc, cuBLAS, cuDNN and NCCL are found.
 #   make CUDA=1            insist on it; CUDA=0 leaves it out. NVCC and CUDA_LIBRARIES (more prefixes) say where to look
-#   make CUDA_ARCH=all     machine code for every GPU that the toolkit supports, or as nvcc's -arch: native, sm_90
+#   make CUDA_ARCH=sm_90   from now on one architecture, as nvcc's -arch: much quicker than the default, all
+#   make cuda-compile WITH_NVCC=FILE   only compile it, with another toolkit, for that one's oldest architecture
 #   make cuda-double       programs in build/double/bin that run it on the test double
-#   make gpu-check         test it on this machine's GPUs, and time it
+#   make gpu-check         test it on this machine's GPUs, and time it; PARTS='training nccl' runs some parts
 #   make bundle            build/dpt-bundle.tar.gz, for machines that have only NVIDIA's libraries
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
-CUDA_PREFIXES := $(if $(NVCC),$(realpath $(CUDA_LIBRARIES) $(dir $(realpath $(NVCC))).. $(dir $(NVCC))..))
-cuda_folders = $(sort $(wildcard $(foreach prefix,$(filter-out /usr,$(CUDA_PREFIXES)),$(addprefix $(prefix)/,$(1)))))
+# The toolkit comes first, and last what NVIDIA's wheels have installed for PYTHON, as they do with PyTorch.
+CUDA_PREFIXES := $(if $(NVCC),$(realpath $(dir $(realpath $(NVCC))).. $(dir $(NVCC)).. $(CUDA_LIBRARIES) \
+	$(if $(filter 0,$(CUDA)),,$(shell $(PYTHON) -B tools/dev/gpu/wheels.py 2>/dev/null))))
+once_each = $(if $(1),$(firstword $(1)) $(call once_each,$(filter-out $(firstword $(1)),$(1))))
+cuda_folders = $(call once_each,$(realpath \
+	$(wildcard $(foreach prefix,$(filter-out /usr,$(CUDA_PREFIXES)),$(addprefix $(prefix)/,$(1))))))
 CUDA_INCLUDE_FOLDERS := $(call cuda_folders,include targets/*/include)
 CUDA_LIB_FOLDERS := $(call cuda_folders,lib lib64 targets/*/lib)
 CUDA_INCLUDES := $(addprefix -isystem ,$(CUDA_INCLUDE_FOLDERS))
@@ -18,22 +23,28 @@ cuda_too_old = $(shell awk '$$2 == "$(2)" && $$3 + 0 < $(3) { print 1 }' /dev/nu
 CUDA_MISSING := $(strip $(CUDA_MISSING) $(if $(call cuda_too_old,cudnn_version.h,CUDNN_MAJOR,9),cuDNN 9) \
 	$(if $(call cuda_too_old,nccl.h,NCCL_VERSION_CODE,22300),NCCL 2.23))
 
-.PHONY: bundle cuda-double gpu-check
+.PHONY: bundle cuda-compile cuda-double cuda-objects gpu-check
 ifneq ($(CUDA_MISSING)$(filter 0,$(CUDA)),)
 
 NO_CUDA := $(if $(CUDA_MISSING),cannot find $(CUDA_MISSING); set NVCC or CUDA_LIBRARIES,CUDA=0 leaves it out)
 $(if $(filter 1,$(CUDA)),$(error no CUDA back end: $(NO_CUDA)))
 NOT_BUILT += runtime/cuda/% test/cuda/%
-cuda-double:
+cuda-double cuda-objects:
 	$(error no CUDA back end: $(NO_CUDA))
-gpu-check:
-	@echo "gpu-check: SKIPPED: no CUDA back end: $(NO_CUDA)"
 
 else
 
-# The default is PTX for the oldest GPU that the toolkit knows, which the driver compiles for a newer one at first use.
-CUDA_ARCH ?= $(if $(filter bundle gpu-check,$(MAKECMDGOALS)),all,$(firstword $(shell $(NVCC) --list-gpu-arch)))
-NVCC_FLAGS = -std=c++17 -O2 -I. -I$(BUILD)/gen -arch=$(patsubst all,all-major,$(CUDA_ARCH)) -MMD -MP \
+# Machine code serves its generation's later GPUs too, on any driver of the same major version. The newest one's PTX is
+# for GPUs to come. Kernels need 7.0, and a toolkit knows only some of these.
+CUDA_GENERATIONS = $(filter $(subst sm_,,$(shell $(NVCC) --list-gpu-code)),70 75 80 90 100 120)
+# A build keeps the choice that it was last given, so that the tests and `make install` do not compile again.
+CUDA_LAST_ARCH := $(patsubst .%,%,$(suffix $(firstword $(wildcard $(BUILD)/gen/cuda-arch.*))))
+CUDA_ARCH ?= $(or $(if $(filter bundle gpu-check,$(MAKECMDGOALS)),,$(CUDA_LAST_ARCH)),all)
+CUDA_CODE_all = $(foreach number,$(CUDA_GENERATIONS),-gencode=arch=compute_$(number),code=sm_$(number)) \
+	$(foreach number,$(lastword $(CUDA_GENERATIONS)),-gencode=arch=compute_$(number),code=compute_$(number))
+CUDA_CODE_oldest = -arch=sm_$(firstword $(CUDA_GENERATIONS))
+NVCC_FLAGS = -std=c++17 -O2 -I. -I$(BUILD)/gen $(or $(CUDA_CODE_$(CUDA_ARCH)),-arch=$(CUDA_ARCH)) -MMD -MP \
+	-Wno-deprecated-gpu-targets \
 	$(addprefix -Xcompiler=,-fPIC $(WARNINGS)) $(if $(WERROR),--Werror=all-warnings)
 CUDA_KERNELS := $(basename $(wildcard runtime/cuda/*.cu))
 CUDA_MODULE := $(BUILD)/lib/dpt/libdpt-cuda.so
@@ -65,9 +76,12 @@ $(BUILD)/obj/%.host.o: %.cu | $(GENERATED)
 	@$(CXX) -Itest/cuda/support/include $(CUDA_INCLUDES) $(CXX_FLAGS) $(HOST_FMA) -fno-strict-aliasing \
 		-Wno-unknown-pragmas -x c++ -c -o $@ $<
 
-$(CUDA_MODULE): $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
-$(CUDA_MODULE): LIBS := $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
-	-lcudart_static -lcublas -lcudnn -lrt
+# Wheels have their libraries only under the names with versions.
+CUDA_MAJOR = $(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p')
+cuda-objects: $(call objects,runtime/cuda)
+$(CUDA_MODULE) cuda-objects: $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
+$(CUDA_MODULE): LIBS = $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
+	-lcudart_static -l:libcublas.so.$(CUDA_MAJOR) -l:libcudnn.so.9 -lrt
 $(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT) -Wl,--wrap=dpt_cuda_launch
 $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,test/cuda/support/module)
 $(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
@@ -92,9 +106,21 @@ check: cuda-double
 
 GPU_TESTS := $(filter $(BUILD)/test/runtime/kernels_%,$(TEST_PROGRAMS))
 gpu-check: all $(GPU_TESTS)
-	@PYTHONPATH=tools/dev/bench $(PYTHON) -B tools/dev/gpu/check.py $(BUILD)
 
 endif
 
+# The other toolkit may lack cuDNN and NCCL, whose headers suit any.
+cuda-compile:
+	@test -x "$(WITH_NVCC)" || { echo "error: expected an nvcc in WITH_NVCC, found '$(WITH_NVCC)'" >&2; exit 1; }
+	@$(MAKE) --no-print-directory cuda-objects BUILD=$(BUILD)/other-cuda NVCC="$(WITH_NVCC)" CUDA_ARCH=oldest \
+		CUDA_LIBRARIES="$(CUDA_PREFIXES)"
+
+gpu-check:
+	@$(if $(NO_CUDA),echo "gpu-check: no CUDA back end: $(NO_CUDA)")
+	@PYTHONPATH=tools/dev/bench:test/support:test/runtime$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -B tools/dev/gpu/check.py \
+		$(BUILD) $(PARTS) --report $(BUILD)/gpu-check.md
+
 bundle: all $(GPU_TESTS)
-	@tools/dev/gpu/bundle $(BUILD)
+	@tools/dev/gpu/bundle $(BUILD) $(BUILD)/dpt-bundle
+	@tar -C $(BUILD) -czf $(BUILD)/dpt-bundle.tar.gz dpt-bundle
+	@du -m $(BUILD)/dpt-bundle.tar.gz | awk '{ print $$2 ": " $$1 " MiB" }'
