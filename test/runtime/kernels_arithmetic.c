@@ -15,7 +15,7 @@
         expect_op(kind, TENSORS(in), attrs, TENSORS(out));                                                             \
     } while (0)
 
-/* SLOPE is of x, though the kernel has only y. */
+/* SLOPE is of x, though the kernel may have only y. */
 #define TEST_ACTIVATION(kind, attrs, expression, slope)                                                                \
     do {                                                                                                               \
         tensor *in = between(LARGE, -4, 4), *y = zeros(LARGE), *dy = noise(LARGE), *dx = zeros(LARGE);                 \
@@ -27,7 +27,8 @@
         }                                                                                                              \
         y->tolerance = 1e-6;                                                                                           \
         expect_op(kind, TENSORS(in), attrs, TENSORS(y));                                                               \
-        expect_op(kind##_GRADIENT, TENSORS(y, dy), attrs, TENSORS(dx));                                                \
+        bool reads_x = dpt_equal(dpt_signatures[kind##_GRADIENT].inputs.items[0].name, "x");                           \
+        expect_op(kind##_GRADIENT, TENSORS(reads_x ? in : y, dy), attrs, TENSORS(dx));                                 \
     } while (0)
 
 static void test_activations(void)
