@@ -18,7 +18,11 @@ struct dpt_dnnl {
 
 static dpt_status check(dnnl_status_t status, const char *function)
 {
-    return status == dnnl_success ? DPT_OK : dpt_error("oneDNN's %s failed: %s", function, dnnl_status2str(status));
+    if (status == dnnl_success)
+        return DPT_OK;
+    /* This is all that oneDNN 3 says when it has no room for the code that it generates. */
+    const char *hint = status == dnnl_runtime_error ? "; it may be out of memory" : "";
+    return dpt_error("oneDNN's %s failed: %s%s", function, dnnl_status2str(status), hint);
 }
 
 dpt_status dpt_dnnl_create(dpt_shard *shard)

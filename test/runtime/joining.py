@@ -81,6 +81,14 @@ def only_the_heartbeat_port_stays_open():
     expect_all(job, 1, "shard 2 on .* is gone")
 
 
+def only_gloos_thread_is_a_batch_thread():
+    job = Process("chrt", "--other", 0, SHARD, "--steps", 10**9)
+    pid = int(job.line().split()[2])
+    policies = [os.sched_getscheduler(thread.id) for thread in psutil.Process(pid).threads()]
+    assert policies.count(os.SCHED_BATCH) == 1 and os.sched_getscheduler(pid) == os.SCHED_OTHER, policies
+    job.signal(signal.SIGKILL)
+
+
 def settings_differ():
     shards = [start("facts", rank, "--seed", seed, shards=3) for rank, seed in enumerate((1, 1, 5))]
     expect_all(shards, 1, "differ in --seed: shard 0 has 1, and shard 2 on .* has 5")
@@ -153,6 +161,7 @@ run_cases(
         one_id_twice,
         a_latecomer_does_not_disturb_the_job,
         only_the_heartbeat_port_stays_open,
+        only_gloos_thread_is_a_batch_thread,
         settings_differ,
         bad_flags,
         launchers,
