@@ -4,7 +4,9 @@
 #include <FreeImage.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <tiffio.h>
+#include <unistd.h>
 
 /* Each of these gives its size before it takes memory for its pixels, which FreeImage's GIF does not. */
 static const struct kind {
@@ -73,10 +75,33 @@ static dpt_status copy_pixels(FIBITMAP *bitmap, dpt_buffer *buffer, dpt_image *o
     return DPT_OK;
 }
 
-static dpt_status decode(FIMEMORY *memory, const struct kind *kind, dpt_buffer *buffer, dpt_image *out_image)
+/* FreeImage aborts on a TIFF that has less than a byte a sample, and several samples or planes. It does not tell those
+ * two, so libtiff is asked. */
+static dpt_status check_narrow_tiff(dpt_bytes file)
+{
+    int descriptor = memfd_create("tiff", MFD_CLOEXEC);
+    bool is_copied = descriptor >= 0 && pwrite(descriptor, file.data, file.size, 0) == (ssize_t)file.size;
+    TIFF *tiff = is_copied ? TIFFFdOpen(descriptor, "", "r") : NULL;
+    uint16_t samples = 0, planes = 0;
+    if (tiff) {
+        TIFFGetFieldDefaulted(tiff, TIFFTAG_SAMPLESPERPIXEL, &samples);
+        TIFFGetFieldDefaulted(tiff, TIFFTAG_PLANARCONFIG, &planes);
+        TIFFCleanup(tiff);
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    if (samples != 1 || planes != PLANARCONFIG_CONTIG)
+        return dpt_error("cannot decode the TIFF: with less than 8 bits a pixel, expected one sample and no planes");
+    return DPT_OK;
+}
+
+static dpt_status decode(dpt_bytes file, FIMEMORY *memory, const struct kind *kind, dpt_buffer *buffer,
+                         dpt_image *out_image)
 {
     FIBITMAP *header = NULL, *bitmap = NULL;
     dpt_status status = load(memory, kind, FIF_LOAD_NOPIXELS, &header);
+    if (status == DPT_OK && kind->format == FIF_TIFF && FreeImage_GetBPP(header) < 8)
+        status = check_narrow_tiff(file);
     if (status == DPT_OK)
         status = load(memory, kind, 0, &bitmap);
     if (status == DPT_OK)
@@ -95,7 +120,7 @@ dpt_status dpt_image_decode_other(dpt_bytes file, dpt_buffer *buffer, dpt_image 
     for (size_t i = 0; file.size && !kind && i < DPT_COUNT(kinds); i++)
         if (FreeImage_ValidateFromMemory(kinds[i].format, memory))
             kind = &kinds[i];
-    dpt_status status = kind ? decode(memory, kind, buffer, out_image)
+    dpt_status status = kind ? decode(file, memory, kind, buffer, out_image)
                              : dpt_error("expected a JPEG, PNG, BMP, PNM, TIFF or WebP image%s",
                                          file.size ? "" : ", found an empty file");
     FreeImage_CloseMemory(memory);

@@ -76,6 +76,8 @@ def test_other_kinds_of_file():
     grey = [write(image[..., 2]) for write in (pnm, tiff) for image in (RGB, deep)]
     grey.append(bmp(BGR[0], np.arange(256, dtype="u1").repeat(3).reshape(256, 3)))
     same(transformed([datum(file, 0) for file in grey]), [BGR[:1]] * len(grey))
+    bits = tiff(BGR[0], changes={256: 96, 258: 1})
+    same(transformed([datum(bits, 0)]), [[255 * np.unpackbits(BGR[0], axis=1)]])
     same(transformed([datum(b"P1 3 1 1 0 1\n", 0)]), [[[[0, 255, 0]]]])
 
 
@@ -140,6 +142,7 @@ def test_bad_images():
         (pnm(RGB)[:-1], "PNM: it is cut short"),
         (tiff(RGB)[:-40], "cannot decode the TIFF"),
         (tiff(RGB, deflate=True).replace(b"\x78\x9c", b"\x78\0", 1), "cannot decode the TIFF"),
+        (tiff(BGR[0], changes={258: 1, 284: 2}), "one sample and no planes"),
         (webp(RGB)[:-40], "cannot decode the WebP"),
         (b"P5 16384 8193 255\n", "at most 2^27 pixels"),
         (bmp(RGB)[:18] + struct.pack("<ii", 2**14, 2**13 + 1) + bmp(RGB)[26:], "at most 2^27 pixels"),

@@ -173,17 +173,19 @@ def pnm(image):
     return head.encode() + image.astype(image.dtype.newbyteorder(">")).tobytes()
 
 
-def tiff(image, deflate=False):
-    """IMAGE is height x width, with no more axes or with RGB."""
+def tiff(image, deflate=False, changes=None):
+    """IMAGE is height x width, with no more axes or with RGB. CHANGES replace tags."""
     strip = zlib.compress(image.tobytes()) if deflate else image.tobytes()
     tags = {256: image.shape[1], 257: image.shape[0], 258: 8 * image.itemsize, 259: 8 if deflate else 1}
     tags |= {
         262: image.ndim - 1,
-        273: 122,
+        273: 134,
+        284: 1,
         277: image[0, 0].size,
         279: len(strip),
         339: 3 if image.dtype == "f4" else 1,
     }
+    tags = dict(sorted((tags | (changes or {})).items()))
     entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
     return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + strip
 
