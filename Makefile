@@ -120,10 +120,10 @@ $(BUILD)/gen/proto/descriptors.inc: $(PROTOS) | $(INSTALL_FIRST)
 # The lists of formulas come from their definitions. The file keeps its date unless a list changes.
 $(FORMULA_NAMES): $(FORMULA_NAMES).new
 	@cmp -s $< $@ || cp $< $@
-$(FORMULA_NAMES).new: $(wildcard runtime/kernels/*.c) formats/plan/elementwise.def
+$(FORMULA_NAMES).new: $(wildcard runtime/kernels/*.c)
 	@mkdir -p $(@D)
-	@{ echo '#define DPT_MAP_FORMULAS(X)' $$(sed -n 's/^DPT_MAP(\(\w*\).*/X(\1)/p; s/^ELEMENTWISE(\(\w*\).*/X(\1) X(\1_GRADIENT)/p' $^); \
-		echo '#define DPT_SUM_FORMULAS(X)' $$(sed -n 's/^DPT_SUM(\(\w*\).*/X(\1)/p' $^); } >$@
+	@for kind in MAP SUM WIDE ROW; do \
+		echo "#define DPT_$${kind}_FORMULAS(X)" $$(sed -n "s/^DPT_$$kind(\(\w*\).*/X(\1)/p" $^); done >$@
 
 # -MMD leaves out system headers, which is what the generated ones are taken for.
 OBJECTS := $(wildcard $(addprefix $(BUILD)/obj/,*/*.o */*/*.o */*/*/*.o */*/*/*/*.o))

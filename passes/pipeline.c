@@ -24,7 +24,12 @@ static const struct {
     {"set-modes", dpt_pass_set_modes},
     {"choose-batch", dpt_pass_choose_batch},
     {"freeze", dpt_pass_freeze},
-    {"fold-scale", dpt_pass_fold_scale, true}, /* here, so that there is no backward pattern to match */
+    {"fold-scale", dpt_pass_fold_scale,
+     true}, /* this and the next four: so that there is no backward pattern to match */
+    {"match-gelu", dpt_pass_match_gelu, true},
+    {"match-layer-norm", dpt_pass_match_layer_norm, true},
+    {"match-attention", dpt_pass_match_attention, true},
+    {"join-projections", dpt_pass_join_projections, true},
     {"divide-once", dpt_pass_divide_once},
     {"differentiate", dpt_pass_differentiate},
     {"add-updates", dpt_pass_add_updates},
@@ -51,6 +56,8 @@ static const struct {
     {"recompute", dpt_pass_recompute, true, .needs_runtime = true},
     {"fuse-relu", dpt_pass_fuse_relu, true, .needs_runtime = true},
     {"fuse-softmax-loss", dpt_pass_fuse_softmax_loss, true, .needs_runtime = true},
+    {"fuse-fc-loss", dpt_pass_fuse_fc_loss, true, .needs_runtime = true},
+    {"fuse-chains", dpt_pass_fuse_chains, true, .needs_runtime = true},
     {"fuse-update", dpt_pass_fuse_update, true, .needs_runtime = true},
 
     /* Parallelise. Cloning comes last, so that the others see one replica. */
@@ -60,6 +67,7 @@ static const struct {
     {"split-batch", dpt_pass_split_batch, .reaches = DPT_STAGE_SPLIT},
     {"bucket", dpt_pass_bucket, true, .needs_runtime = true},
     {"shard-optimizer", dpt_pass_shard_optimizer}, /* where it cannot apply, it still says so */
+    {"narrow-values", dpt_pass_narrow_values},
     {"insert-broadcast", dpt_pass_insert_broadcast, .reaches = DPT_STAGE_BROADCAST},
     {"clone", dpt_pass_clone, .reaches = DPT_STAGE_CLONED},
 };

@@ -79,10 +79,11 @@ static void list_programs(dpt_session *s)
 
 static dpt_status find_precision(dpt_session *s)
 {
+    s->shard.precision = DPT_FLOAT;
     for (size_t i = 0; i < s->program_count; i++) {
         const Dpt__Program *program = s->programs[i].program;
         for (size_t at = 0; program && at < program->n_ops; at++) {
-            dpt_precision precision;
+            dpt_type precision;
             DPT_TRY(dpt_precision_of(program->ops[at], &precision));
             s->shard.precision = precision > s->shard.precision ? precision : s->shard.precision;
         }

@@ -3,16 +3,7 @@
 #ifndef DPT_SUPPORT_RANDOM_H
 #define DPT_SUPPORT_RANDOM_H
 
-#include <math.h>
-#include <stdint.h>
-
-#ifdef __CUDACC__
-#define DPT_EVERYWHERE __host__ __device__
-#define DPT_PORTABLE static DPT_EVERYWHERE __forceinline__
-#else
-#define DPT_EVERYWHERE
-#define DPT_PORTABLE static inline __attribute__((always_inline))
-#endif
+#include "support/portable.h"
 
 /* SplitMix64's output at position INDEX of the sequence that KEY starts. Also derives one key from another. */
 DPT_PORTABLE uint64_t dpt_random_bits(uint64_t key, uint64_t index)

@@ -6,9 +6,10 @@
 static const struct {
     const char *name;
     size_t size_bytes;
-} types[DPT_TYPE_COUNT] = {
-    [DPT_HANDLE] = {"handle", 0}, [DPT_FLOAT] = {"float", 4}, [DPT_INT32] = {"int32", 4},
-    [DPT_INT64] = {"int64", 8},   [DPT_UINT8] = {"uint8", 1}, [DPT_DOUBLE] = {"double", 8},
+} types[] = {
+    [DPT_HANDLE] = {"handle", 0}, [DPT_FLOAT] = {"float", 4},     [DPT_INT32] = {"int32", 4},
+    [DPT_INT64] = {"int64", 8},   [DPT_UINT8] = {"uint8", 1},     [DPT_DOUBLE] = {"double", 8},
+    [DPT_BF16] = {"bf16", 2},     [DPT_FLOAT16] = {"float16", 2},
 };
 
 size_t dpt_type_size(dpt_type type)

@@ -2,12 +2,8 @@
 #ifndef DPT_SUPPORT_SHAPE_H
 #define DPT_SUPPORT_SHAPE_H
 
+#include "support/portable.h"
 #include "support/text.h"
-
-#include <stdint.h>
-
-/* The numbers are those of plan.proto's Type. A handle (a mutex, a remembered shape) has no storage. */
-typedef enum { DPT_HANDLE, DPT_FLOAT, DPT_INT32, DPT_INT64, DPT_UINT8, DPT_DOUBLE, DPT_TYPE_COUNT } dpt_type;
 
 enum { DPT_MAX_RANK = 8, DPT_UNKNOWN_RANK = -1 };
 #define DPT_MAX_ELEMENTS ((int64_t)1 << 40)

@@ -136,6 +136,14 @@ static dpt_value_list copy_list(const dpt_graph *graph, dpt_value_list list)
     return list;
 }
 
+bool dpt_graph_has_primitives(const dpt_graph *graph)
+{
+    DPT_FOR (op, graph->ops)
+        if (op->signature->flags & DPT_IS_FORMAT_2)
+            return true;
+    return false;
+}
+
 dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name)
 {
     dpt_arena *arena = graph->arena;

@@ -139,6 +139,9 @@ void dpt_graph_resolve(dpt_graph *graph);
 void dpt_graph_count_uses(dpt_graph *graph);
 /* Drops the ops that lead to no output and no state, and the optional outputs that nothing reads. */
 void dpt_graph_prune(dpt_graph *graph);
+/* Whether it has an op that format 1 lacks. A pass that makes such ops leaves other graphs alone, so that older
+ * releases can still run their plans. */
+bool dpt_graph_has_primitives(const dpt_graph *graph);
 /* A deep copy, with the same value ids. States and sources stay shared. */
 dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name);
 /* A copy of OP with arrays and attributes of its own, in no graph yet. Its outputs still name OP as their producer. */

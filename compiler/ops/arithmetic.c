@@ -1,6 +1,6 @@
 /* Arithmetic, and sums over a whole tensor. */
 #include "compiler/ops/rules.h"
-#include "formats/plan/functions.h"
+#include "formats/plan/chain_attrs.h"
 
 #include <inttypes.h>
 
@@ -120,10 +120,9 @@ static dpt_status check_function(const dpt_op *op)
     return DPT_OK;
 }
 
-static dpt_status infer_map(dpt_arena *arena, dpt_op *op)
+static dpt_status broadcast_inputs(dpt_op *op)
 {
     dpt_value *y = DPT_OUTPUT(op, "y");
-    DPT_TRY(check_function(op));
     y->shape = (dpt_shape){0, {1, 1, 1, 1, 1, 1, 1, 1}};
     for (size_t i = 0; i < op->input_count; i++)
         if (op->inputs[i] && op->inputs[i]->shape.rank > y->shape.rank)
@@ -132,6 +131,23 @@ static dpt_status infer_map(dpt_arena *arena, dpt_op *op)
         if (op->inputs[i] && !broadcast_into(&op->inputs[i]->shape, -1, &y->shape))
             return dpt_error("'%s' (%s) does not line up with %s", op->inputs[i]->name,
                              dpt_shape_text(&op->inputs[i]->shape).text, dpt_shape_text(&y->shape).text);
+    return DPT_OK;
+}
+
+static dpt_status infer_chain(dpt_arena *arena, dpt_op *op)
+{
+    const dpt_attr *sources = dpt_op_attr(op, "sources");
+    dpt_chain_attrs attrs = {dpt_op_text(op, "functions"), sources ? sources->ints : NULL,
+                             .source_count = sources ? sources->count : 0};
+    DPT_TRY(dpt_chain_read(attrs, op->input_count, &(dpt_chain){0}));
+    return broadcast_inputs(op);
+}
+
+static dpt_status infer_map(dpt_arena *arena, dpt_op *op)
+{
+    dpt_value *y = DPT_OUTPUT(op, "y");
+    DPT_TRY(check_function(op));
+    DPT_TRY(broadcast_inputs(op));
     DPT_TRY(dpt_expect_shape(DPT_INPUT(op, "dy"), y->shape));
     return dpt_infer_type(&DPT_TEXT("to", dpt_op_text(op, "to")), &y->type);
 }
@@ -265,6 +281,7 @@ const dpt_rules dpt_arithmetic_rules[] = {
     {DPT_OP_MUL, infer_binary, dpt_follow_broadcast},
     {DPT_OP_DIV, infer_binary, dpt_follow_broadcast, div_gradient},
     {DPT_OP_MAP, infer_map, dpt_follow_broadcast, map_gradient},
+    {DPT_OP_CHAIN, infer_chain, dpt_follow_broadcast},
     {DPT_OP_EXPAND, infer_expand, dpt_follow_broadcast, expand_gradient},
     {DPT_OP_SUM_REDUCE_LIKE, infer_sum_reduce_like, follow_sum_reduce_like},
     {DPT_OP_SUM, dpt_infer_same, dpt_follow_order, dpt_gradient_passes},

@@ -33,6 +33,11 @@ static dpt_value *output_of(dpt_builder *builder, const dpt_op *op, size_t index
     return op->outputs[index];
 }
 
+dpt_value *dpt_gradient_reads(const dpt_backward *b, const char *name)
+{
+    return output_of(b->builder, b->op, dpt_slot_index(b->op->signature->outputs, name, 0));
+}
+
 void dpt_gradient_by_op(const dpt_backward *b, dpt_op_kind kind)
 {
     const dpt_op *op = b->op;

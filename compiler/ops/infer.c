@@ -67,14 +67,14 @@ dpt_status dpt_infer_axis(dpt_arena *arena, dpt_op *op, int limit, int *out_axis
 
 int64_t dpt_caffe2_type_number(dpt_type type)
 {
-    static const int64_t numbers[DPT_TYPE_COUNT] = {
+    static const int64_t numbers[DPT_STORED_TYPES] = {
         [DPT_FLOAT] = 1, [DPT_INT32] = 2, [DPT_UINT8] = 6, [DPT_INT64] = 10, [DPT_DOUBLE] = 13};
     return numbers[type];
 }
 
 dpt_status dpt_infer_type(const dpt_attr *attr, dpt_type *out_type)
 {
-    for (*out_type = DPT_FLOAT; *out_type < DPT_TYPE_COUNT; ++*out_type)
+    for (*out_type = DPT_FLOAT; *out_type < DPT_STORED_TYPES; ++*out_type)
         if (attr->kind == DPT_ATTR_TEXT ? strcasecmp(attr->text, dpt_type_name(*out_type)) == 0
                                         : attr->integer == dpt_caffe2_type_number(*out_type))
             return DPT_OK;

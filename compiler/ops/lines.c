@@ -77,42 +77,10 @@ static dpt_status infer_top_k(dpt_arena *arena, dpt_op *op)
     return DPT_OK;
 }
 
-static dpt_shape one_a_line(dpt_shape shape)
-{
-    shape.dims[shape.rank - 1] = 1;
-    return shape;
-}
-
-static dpt_status infer_layer_norm(dpt_arena *arena, dpt_op *op)
-{
-    const dpt_value *x = DPT_INPUT(op, "x");
-    DPT_TRY(dpt_expect_rank(x, 1, DPT_MAX_RANK));
-    dpt_infer_set(op, "y", x->shape);
-    dpt_infer_set(op, "inv_std", one_a_line(x->shape));
-    return DPT_OK;
-}
-
-static dpt_status infer_layer_norm_gradient(dpt_arena *arena, dpt_op *op)
-{
-    const dpt_value *y = DPT_INPUT(op, "y");
-    DPT_TRY(dpt_expect_rank(y, 1, DPT_MAX_RANK));
-    dpt_infer_set(op, "dx", y->shape);
-    DPT_TRY(dpt_expect_shape(DPT_INPUT(op, "inv_std"), one_a_line(y->shape)));
-    return dpt_expect_shape(DPT_INPUT(op, "dy"), y->shape);
-}
-
-static dpt_split follow_layer_norm(const dpt_question *q)
-{
-    const dpt_value *from = q->from.value;
-    return from->split.axis == from->shape.rank - 1 ? DPT_IS_MIXED : from->split;
-}
-
 const dpt_rules dpt_line_rules[] = {
     {DPT_OP_REDUCE, infer_reduce, follow_reduce, reduce_gradient},
     {DPT_OP_REDUCE_GRADIENT, infer_reduce_gradient},
     {DPT_OP_CUM_SUM, infer_cum_sum, dpt_follow_beside_axis, cum_sum_gradient},
     {DPT_OP_TOP_K, infer_top_k, dpt_follow_beside_axis},
-    {DPT_OP_LAYER_NORM, infer_layer_norm, follow_layer_norm},
-    {DPT_OP_LAYER_NORM_GRADIENT, infer_layer_norm_gradient},
     {DPT_OP_COUNT},
 };

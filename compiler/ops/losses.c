@@ -118,10 +118,34 @@ static dpt_status infer_label_mask(dpt_arena *arena, dpt_op *op)
     return DPT_OK;
 }
 
+static dpt_status infer_fc_loss(dpt_arena *arena, dpt_op *op)
+{
+    dpt_op *fc = dpt_op_create(arena, DPT_OP_FC, 0, 0);
+    dpt_value scores = {0};
+    DPT_FOR (slot, fc->signature->inputs)
+        fc->inputs[slot_at] = DPT_INPUT(op, slot.name);
+    DPT_OUTPUT(fc, "y") = &scores;
+    fc->attrs = op->attrs;
+    DPT_TRY(dpt_rules_of(DPT_OP_FC).infer(arena, fc));
+    op->attrs = fc->attrs;
+    int64_t classes = scores.shape.dims[--scores.shape.rank];
+    if (!DPT_INPUT(op, "dloss") && (DPT_OUTPUT(op, "dw") || DPT_OUTPUT(op, "dbias") || DPT_OUTPUT(op, "dx")))
+        return dpt_error("there is no gradient without a 'dloss'");
+    dpt_infer_set(op, "loss", DPT_SCALAR);
+    dpt_infer_set(op, "accuracy", DPT_SCALAR);
+    dpt_infer_set(op, "dw", DPT_INPUT(op, "w")->shape);
+    dpt_infer_set(op, "dbias", DPT_SHAPE(classes));
+    dpt_infer_set(op, "dx", DPT_INPUT(op, "x")->shape);
+    DPT_TRY(dpt_expect_count(DPT_INPUT(op, "total"), DPT_SCALAR));
+    DPT_TRY(dpt_expect_count(DPT_INPUT(op, "dloss"), DPT_SCALAR));
+    return expect_labels(DPT_INPUT(op, "label"), scores.shape, classes);
+}
+
 const dpt_rules dpt_loss_rules[] = {
     {DPT_OP_SOFTMAX, infer_softmax, dpt_follow_before_axis},
     {DPT_OP_SOFTMAX_GRADIENT, infer_softmax},
     {DPT_OP_SOFTMAX_WITH_LOSS, infer_softmax_with_loss, dpt_follow_before_axis},
+    {DPT_OP_FC_LOSS, infer_fc_loss, dpt_follow_before_axis},
     {DPT_OP_LABEL_CROSS_ENTROPY, infer_loss_by_label, dpt_follow_first_axis},
     {DPT_OP_SIGMOID_CROSS_ENTROPY, infer_sigmoid_cross_entropy, follow_before_last_axis},
     {DPT_OP_SQUARED_L2_DISTANCE, infer_distance, dpt_follow_first_axis},

@@ -2,9 +2,10 @@
 
 static dpt_rules find(dpt_op_kind kind)
 {
-    static const dpt_rules *const tables[] = {
-        dpt_arithmetic_rules, dpt_fill_rules, dpt_indexing_rules, dpt_line_rules,   dpt_layer_rules,
-        dpt_loss_rules,       dpt_norm_rules, dpt_parallel_rules, dpt_tensor_rules, dpt_update_rules};
+    static const dpt_rules *const tables[] = {dpt_arithmetic_rules, dpt_attention_rules, dpt_fill_rules,
+                                              dpt_indexing_rules,   dpt_line_rules,      dpt_layer_rules,
+                                              dpt_loss_rules,       dpt_norm_rules,      dpt_parallel_rules,
+                                              dpt_tensor_rules,     dpt_update_rules};
     for (size_t i = 0; i < DPT_COUNT(tables); i++)
         for (const dpt_rules *row = tables[i]; row->kind != DPT_OP_COUNT; row++)
             if (row->kind == kind)

@@ -58,8 +58,9 @@ typedef struct dpt_rules {
     const dpt_placement *gives;       /* of all its outputs, whatever the inputs' */
 } dpt_rules;
 
-extern const dpt_rules dpt_arithmetic_rules[], dpt_fill_rules[], dpt_indexing_rules[], dpt_layer_rules[],
-    dpt_line_rules[], dpt_loss_rules[], dpt_norm_rules[], dpt_parallel_rules[], dpt_tensor_rules[], dpt_update_rules[];
+extern const dpt_rules dpt_arithmetic_rules[], dpt_attention_rules[], dpt_fill_rules[], dpt_indexing_rules[],
+    dpt_layer_rules[], dpt_line_rules[], dpt_loss_rules[], dpt_norm_rules[], dpt_parallel_rules[], dpt_tensor_rules[],
+    dpt_update_rules[];
 
 /* With what needs no saying filled in. */
 dpt_rules dpt_rules_of(dpt_op_kind kind);
@@ -116,6 +117,8 @@ dpt_port dpt_port_of(const dpt_op *op, bool is_output, size_t index);
 dpt_op_kind dpt_gradient_op_of(dpt_op_kind kind);
 /* Adds the gradient op KIND, whose operands are named after those of B's op. */
 void dpt_gradient_by_op(const dpt_backward *b, dpt_op_kind kind);
+/* The output NAME of B's op, which gets one if the net left it out. */
+dpt_value *dpt_gradient_reads(const dpt_backward *b, const char *name);
 /* The gradient of X, from one that has the shape that X was broadcast to. */
 dpt_value *dpt_gradient_summed(const dpt_backward *b, dpt_value *gradient, dpt_value *x);
 /* Each input's gradient is that of the output. */

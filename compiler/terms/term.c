@@ -227,9 +227,13 @@ static dpt_value *constant_value(const dpt_term *x, dpt_shape shape)
         for (size_t i = 0; type == DPT_FLOAT && i < count; i++)
             floats[i] = (float)x->numbers[i];
         state = dpt_model_state(algebra->model, dpt_arena_format(arena, "%s_constant", algebra->name), type, shape);
-        dpt_require(algebra, dpt_model_give(algebra->model, state,
-                                            type == DPT_FLOAT ? (const void *)floats
-                                                              : dpt_known_integers(dpt_compact(x), "").items));
+        if (type != DPT_FLOAT)
+            dpt_require(algebra, dpt_model_give(algebra->model, state, dpt_known_integers(dpt_compact(x), "").items));
+        else if (count > 1)
+            dpt_require(algebra, dpt_model_give(algebra->model, state, floats));
+        else /* so that passes can see the number */
+            dpt_require(algebra, dpt_model_fill(algebra->model, state, DPT_OP_CONSTANT_FILL,
+                                                DPT_ATTRS(DPT_NUMBER("value", *floats))));
         dpt_map_set(arena, &algebra->constants, key, state);
     }
     return dpt_graph_state(algebra->builder.graph, state);

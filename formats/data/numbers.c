@@ -4,7 +4,7 @@
 
 dpt_encoding dpt_encoding_of(dpt_type type)
 {
-    static const char kinds[DPT_TYPE_COUNT] = {
+    static const char kinds[DPT_STORED_TYPES] = {
         [DPT_FLOAT] = 'f', [DPT_INT32] = 'i', [DPT_INT64] = 'i', [DPT_UINT8] = 'u', [DPT_DOUBLE] = 'f'};
     return (dpt_encoding){kinds[type], (uint8_t)dpt_type_size(type)};
 }

@@ -9,7 +9,7 @@ const dpt_container_format dpt_checkpoint_format = {"dpt checkpoint", 2, &dpt__c
 
 static dpt_status parse_state(const Dpt__Checkpoint__Tensor *tensor, dpt_bytes data, dpt_array *out_state)
 {
-    if (tensor->type == DPT__TYPE__TYPE_HANDLE || (unsigned)tensor->type >= DPT_TYPE_COUNT || !tensor->shape)
+    if (tensor->type == DPT__TYPE__TYPE_HANDLE || (unsigned)tensor->type >= DPT_STORED_TYPES || !tensor->shape)
         return dpt_error("it has no valid type and shape");
     *out_state = (dpt_array){.name = tensor->name, .type = (dpt_type)tensor->type, .data = data.data};
     DPT_TRY(dpt_shape_make(tensor->shape->dims, tensor->shape->n_dims, &out_state->shape));

@@ -2,11 +2,9 @@
 #ifndef DPT_FORMATS_PLAN_FUNCTIONS_H
 #define DPT_FORMATS_PLAN_FUNCTIONS_H
 
-#include "support/random.h" /* DPT_PORTABLE */
+#include "support/curves.h"
 
 #include <ctype.h>
-#include <stdbool.h>
-#include <string.h>
 
 typedef enum {
 #define FUNCTION(name, ...) DPT_FUNCTION_##name,
@@ -26,6 +24,19 @@ DPT_PORTABLE double dpt_function_apply(dpt_function function, double a, double b
     default:
         return 0;
     }
+}
+
+static inline bool dpt_function_is_common(dpt_function function)
+{
+    enum {
+#define DPT_COMMON_FUNCTIONS_ONLY
+#define FUNCTION(name, ...) COMMON_##name,
+#include "formats/plan/functions.def"
+#undef FUNCTION
+#undef DPT_COMMON_FUNCTIONS_ONLY
+        COMMON_COUNT
+    };
+    return (int)function < COMMON_COUNT;
 }
 
 static inline const char *dpt_function_name(dpt_function function)

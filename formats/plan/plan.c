@@ -26,7 +26,7 @@ static bool are_indices(const int32_t *indices, size_t count, size_t limit)
 static dpt_status check_tensor(const Dpt__Plan *plan, Dpt__Type type, const Dpt__Shape *shape)
 {
     dpt_shape checked;
-    REQUIRE((unsigned)type < DPT_TYPE_COUNT);
+    REQUIRE((unsigned)type < DPT_STORED_TYPES);
     REQUIRE(shape || plan->n_missing || type == DPT__TYPE__TYPE_HANDLE);
     return shape ? dpt_shape_make(shape->dims, shape->n_dims, &checked) : DPT_OK;
 }
@@ -63,7 +63,8 @@ static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *progr
     REQUIRE(program && program->rows >= 0 && program->rows <= INT32_MAX);
     for (size_t i = 0; i < program->n_values; i++) {
         const Dpt__Value *value = program->values[i];
-        DPT_TRY(check_tensor(plan, value->type, value->shape));
+        bool is_narrow = dpt_is_narrow((int)value->type) && value->state < 0 && value->input < 0;
+        DPT_TRY(check_tensor(plan, is_narrow ? DPT__TYPE__TYPE_FLOAT : value->type, value->shape));
         REQUIRE(is_index(value->device, plan->devices) && (unsigned)value->placement <= DPT__PLACEMENT__SLICED);
         REQUIRE(is_index(value->state, plan->n_states) && is_index(value->input, program->n_inputs));
         DPT_TRY(check_batch(value));
@@ -78,7 +79,8 @@ static dpt_status check_program(const Dpt__Plan *plan, const Dpt__Program *progr
         const Dpt__Output *output = program->outputs[i];
         REQUIRE(output->n_values > 0 && (unsigned)output->kind <= DPT__OUTPUT__KIND__COUNT);
         for (size_t d = 0; d < output->n_values; d++)
-            REQUIRE(output->values[d] >= 0 && is_index(output->values[d], program->n_values));
+            REQUIRE(output->values[d] >= 0 && is_index(output->values[d], program->n_values) &&
+                    !dpt_is_narrow((int)program->values[output->values[d]]->type));
     }
     return DPT_OK;
 }
@@ -202,7 +204,7 @@ static bool op_needs_format_2(const Dpt__Program *program, const Dpt__Op *op)
 static bool program_needs_format_2(const Dpt__Program *program)
 {
     for (size_t i = 0; program && i < program->n_values; i++)
-        if (!batch_leads(program->values[i]))
+        if (!batch_leads(program->values[i]) || dpt_is_narrow((int)program->values[i]->type))
             return true;
     for (size_t i = 0; program && i < program->n_ops; i++)
         if (op_needs_format_2(program, program->ops[i]))

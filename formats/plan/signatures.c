@@ -6,8 +6,8 @@
 #define OP(kind, ...) [DPT_OP_##kind] = {DPT_OP_##kind, __VA_ARGS__},
 #define GRADIENT_OP(kind, ...) OP(kind##_GRADIENT, __VA_ARGS__, .forward = DPT_OP_##kind)
 #define ELEMENTWISE(kind, name, function, read, slope, ...)                                                            \
-    OP(kind, name, .flags = DPT_IS_ELEMENTWISE, INPUTS({"x"}), OUTPUTS({"y", OVER("x")}), __VA_ARGS__)                 \
-    GRADIENT_OP(kind, name "Gradient", .flags = DPT_IS_ELEMENTWISE, INPUTS({#read}, {"dy", LINEAR}),                   \
+    OP(kind, name, .flags = DPT_IS_ELEMENTWISE | DPT_IS_LIGHT, INPUTS({"x"}), OUTPUTS({"y", OVER("x")}), __VA_ARGS__)                 \
+    GRADIENT_OP(kind, name "Gradient", .flags = DPT_IS_ELEMENTWISE | DPT_IS_LIGHT, INPUTS({#read}, {"dy", LINEAR}),                   \
                 OUTPUTS({"dx", OVER("dy")}))
 
 const dpt_signature dpt_signatures[DPT_OP_COUNT] = {

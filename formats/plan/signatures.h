@@ -27,14 +27,16 @@ enum {
     DPT_IS_HANDLE = 1 << 3,  /* it has no data, or none that a run reads */
     DPT_SHAPE_ONLY = 1 << 4, /* nothing else of it is read */
     DPT_IS_LABEL = 1 << 5,
-    DPT_STORED = 1 << 6,      /* nets usually keep it as state */
-    DPT_WHOLE = 1 << 7,       /* it has no rows: each device needs all of it, or gets all of it */
-    DPT_SUMMED = 1 << 8,      /* an output that is a sum over the rows */
-    DPT_LINEAR = 1 << 9,      /* the op is linear in it, so a partial can pass through */
-    DPT_TERM = 1 << 10,       /* the op is linear in all such inputs together */
-    DPT_MAY_BE_OWN = 1 << 11, /* it may be a statistic of one device's rows */
-    DPT_UNPLACED = 1 << 12,   /* the op gives the same however this is spread over the devices */
-    DPT_LASTS = 1 << 13,      /* an output that keeps its memory from one run to the next */
+    DPT_STORED = 1 << 6,       /* nets usually keep it as state */
+    DPT_WHOLE = 1 << 7,        /* it has no rows: each device needs all of it, or gets all of it */
+    DPT_SUMMED = 1 << 8,       /* an output that is a sum over the rows */
+    DPT_LINEAR = 1 << 9,       /* the op is linear in it, so a partial can pass through */
+    DPT_TERM = 1 << 10,        /* the op is linear in all such inputs together */
+    DPT_MAY_BE_OWN = 1 << 11,  /* it may be a statistic of one device's rows */
+    DPT_UNPLACED = 1 << 12,    /* the op gives the same however this is spread over the devices */
+    DPT_LASTS = 1 << 13,       /* an output that keeps its memory from one run to the next */
+    DPT_STAYS_FLOAT = 1 << 14, /* --dtype leaves it as it is */
+    DPT_UNTRAINED = 1 << 15,   /* it gets no gradient, so nothing that trains may lie behind it */
 };
 
 enum { DPT_MAX_OVERWRITES = 2 };
@@ -91,6 +93,7 @@ enum {
     DPT_NO_GRADIENT = 1 << 6,    /* gradients stop here, by design */
     DPT_SHARES_STATE = 1 << 7,   /* devices that share memory may keep one copy of a state that it writes */
     DPT_IS_FORMAT_2 = 1 << 8,    /* a plan of format 1 cannot hold it */
+    DPT_IS_LIGHT = 1 << 9,       /* its speed is that of memory, and its results need no more bits than its operands */
 };
 
 typedef struct dpt_signature {

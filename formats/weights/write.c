@@ -56,7 +56,7 @@ static dpt_status add_values(dpt_layout *l, size_t index)
 
 static dpt_status lay_out_init_net(dpt_layout *l)
 {
-    static const char *const fills[DPT_TYPE_COUNT] = {
+    static const char *const fills[DPT_STORED_TYPES] = {
         [DPT_HANDLE] = "CreateMutex",
         [DPT_FLOAT] = "GivenTensorFill",
         [DPT_INT32] = "GivenTensorIntFill",
@@ -185,7 +185,7 @@ typedef DPT_VEC(named_tensor) named_tensors;
 
 static void list_states(const dpt_layout *l, named_tensors *out)
 {
-    static const char *const dtypes[DPT_TYPE_COUNT] = {
+    static const char *const dtypes[DPT_STORED_TYPES] = {
         [DPT_FLOAT] = "F32", [DPT_INT32] = "I32", [DPT_INT64] = "I64", [DPT_UINT8] = "U8", [DPT_DOUBLE] = "F64"};
     const bool *is_adapter = find_adapters(l);
     for (size_t i = 0; i < l->plan->n_states; i++) {

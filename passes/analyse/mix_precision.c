@@ -1,6 +1,6 @@
 /* Assumes that the gradient ops exist.
  * Guarantees, under --dtype bf16 or float16, that every matrix product and convolution names that type in its `compute`
- * attribute. No value changes its type: a back end rounds such an op's operands itself, and gives float results. */
+ * attribute. Such an op rounds its operands, and sums in float. narrow-values later gives the values their types. */
 #include "passes/passes.h"
 
 dpt_status dpt_pass_mix_precision(dpt_model *model)
@@ -20,7 +20,8 @@ dpt_status dpt_pass_mix_precision(dpt_model *model)
     }
     if (any)
         dpt_model_tell(model, &model->differences,
-                       "convolutions and FC layers round their operands to %s; sums, weights and all else stay float",
+                       "convolutions and FC layers round their operands to %s, in which activations are also kept; "
+                       "sums and weights stay float",
                        dtype);
     else
         dpt_model_tell(model, &model->notes, "--dtype %s does nothing, as the net has no convolution or FC layer",

@@ -28,8 +28,8 @@ typedef struct dpt_shard {
     const dpt_backend *backend;
     dpt_backend_options options;
     int devices;
-    int local_devices;       /* on this machine, of all the shards that share it */
-    dpt_precision precision; /* of the plan's products */
+    int local_devices;  /* on this machine, of all the shards that share it */
+    dpt_type precision; /* of the plan's products */
     dpt_team *team;
     dpt_world *world;
     /* A sharded optimiser cuts each bucket in `slices`. Device d has the slice first_slice + d % own_slices. Each shard
@@ -48,17 +48,25 @@ typedef struct dpt_device {
     dpt_run_info *run; /* in its memory */
 } dpt_device;
 
-/* Row-major C [m, n] = A [m, k] B [k, n]. A transposed operand is stored the other way round. */
+/* Element [i, j] of the matrix b of a batch is b * batch + i * row + j * column into TENSOR, whose shape and layout do
+ * not matter. Either `row` or `column` is 1. */
+typedef struct dpt_matrices {
+    dpt_tensor *tensor;
+    int64_t row, column, batch;
+} dpt_matrices;
+
+/* C [m, n] = A [m, k] B [k, n], for each of a batch. Each of the three is floats, or narrow of the type `precision`. */
 typedef struct dpt_gemm {
-    dpt_tensor *c, *a, *b;
-    int64_t m, n, k;
-    bool transpose_a, transpose_b;
-    dpt_precision precision; /* the back end rounds A and B to it, and sums in float */
-    int64_t batch;           /* each of the three holds this many matrices, end to end; 0 stands for 1 */
+    dpt_matrices c, a, b; /* C's `column` is 1 */
+    int64_t m, n, k, batch;
+    dpt_type precision; /* the back end rounds A and B to it, and sums in float */
+    bool adds;          /* to what C holds, which is then floats */
+    dpt_tensor *bias;   /* n floats, added to each row; may be NULL */
+    bool relu;          /* comes last. A NaN stays one */
 } dpt_gemm;
 
-/* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain. An image that is read
- * may be narrow, if a kernel of the back end's own wrote it. */
+/* Y = X * W + bias, or one of its gradients: `pass` says which tensors are written. W is plain floats. Each image is
+ * floats, or narrow of the type `precision`. */
 typedef struct dpt_conv {
     enum { DPT_CONV_Y, DPT_CONV_X, DPT_CONV_W_AND_BIAS } pass;
     dpt_shape x_shape, w_shape, y_shape;
@@ -66,7 +74,7 @@ typedef struct dpt_conv {
     int64_t groups;
     dpt_tensor *x, *w, *bias, *y; /* `bias` may be NULL */
     bool relu;                    /* of Y */
-    dpt_precision precision;      /* as in dpt_gemm, for the two of X, W and Y that are read */
+    dpt_type precision;           /* as in dpt_gemm, for the two of X, W and Y that are read */
 } dpt_conv;
 
 /* After a ReduceScatter, a device need hold only its slice of the sum. An Allgather gives it the other slices. */
@@ -87,7 +95,10 @@ typedef struct dpt_kernel {
     dpt_op_kind op;
     void (*prepare)(dpt_node *node); /* NULL ends a table */
     int variant;                     /* for a `prepare` that serves several ops */
+    /* Otherwise it is given floats in the place of narrow operands, which costs a pass over each. */
+    bool takes_narrow;
 } dpt_kernel;
+#define DPT_TAKES_NARROW .takes_narrow = true
 
 typedef dpt_status dpt_work(void *context);
 
@@ -121,6 +132,7 @@ typedef struct dpt_device_calls {
 /* Arithmetic: all that the kernels see of a back end. */
 typedef struct dpt_compute_calls {
     bool likes_long_rows;      /* one item of a grid may be much work, as on a CPU */
+    bool converts_operands;    /* of a product, as it goes. Otherwise A and B come in the type `precision` */
     const dpt_kernel *kernels; /* its own, which replace the shared ones */
     dpt_status (*launch)(dpt_device *device, dpt_formula formula, const dpt_args *args);
     /* These three work at load: they choose, and add tasks to NODE. `conv_layouts` sees no tensors yet. */

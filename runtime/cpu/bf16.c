@@ -3,29 +3,9 @@
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/kernels.h"
 
-dpt_tensor *dpt_cpu_narrowed(dpt_node *node, dpt_tensor *tensor)
-{
-    if (tensor->is_narrow)
-        return tensor;
-    dpt_tensor *copy = dpt_narrow_scratch(node, tensor);
-    DPT_LAUNCH(node, narrow, DPT_FLAT(tensor, .precision = DPT_IN_BF16), copy, tensor);
-    return copy;
-}
-
 dpt_tensor *dpt_cpu_rounded(dpt_node *node, dpt_tensor *tensor)
 {
-    dpt_tensor *copy = dpt_scratch(node, DPT_FLOAT, tensor->shape, tensor->block);
-    DPT_LAUNCH_ID(node, tensor->is_narrow ? DPT_F_widen : DPT_F_round_to_bf16,
-                  DPT_FLAT(tensor, .precision = DPT_IN_BF16), copy, tensor);
-    return copy;
-}
-
-dpt_gemm dpt_cpu_round_gemm(dpt_node *node, dpt_gemm gemm)
-{
-    gemm.a = dpt_cpu_rounded(node, gemm.a);
-    gemm.b = dpt_cpu_rounded(node, gemm.b);
-    gemm.precision = DPT_IN_FLOAT;
-    return gemm;
+    return dpt_in_type(node, dpt_in_type(node, tensor, DPT_BF16), DPT_FLOAT);
 }
 
 dpt_conv dpt_cpu_round_conv(dpt_node *node, dpt_conv conv)
@@ -36,6 +16,6 @@ dpt_conv dpt_cpu_round_conv(dpt_node *node, dpt_conv conv)
         conv.w = dpt_cpu_rounded(node, conv.w);
     if (conv.pass != DPT_CONV_Y)
         conv.y = dpt_cpu_rounded(node, conv.y);
-    conv.precision = DPT_IN_FLOAT;
+    conv.precision = DPT_FLOAT;
     return conv;
 }

@@ -44,12 +44,11 @@ static dpt_status create(dpt_shard *shard)
     int share = dpt_core_count() / shard->local_devices;
     cpu->threads = shard->options.threads ? (int)shard->options.threads : share > 1 ? share : 1;
     const char *remark = heed_openmp(cpu);
-    if (shard->precision == DPT_IN_FLOAT16)
+    if (shard->precision == DPT_FLOAT16)
         return dpt_error("this plan computes in float16, which needs a GPU; for the CPU, compile with --dtype bf16");
     DPT_TRY(dpt_dnnl_create(shard));
     snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device%s%s",
-             cpu->threads, dpt_plural(cpu->threads), remark,
-             shard->precision == DPT_IN_BF16 ? bf16_ways[cpu->bf16] : "");
+             cpu->threads, dpt_plural(cpu->threads), remark, shard->precision == DPT_BF16 ? bf16_ways[cpu->bf16] : "");
     cpu->code = shard->options.portable_only ? NULL : choose_code(cpu->lanes);
     return dpt_cpu_comm_create(shard);
 }
@@ -114,11 +113,11 @@ int64_t dpt_cpu_block(const dpt_node *node, int64_t channels)
 }
 
 /* Winograd's products are in float even for bf16, whose instructions would only double the direct sum's speed. */
-static void add_conv(dpt_node *node, const dpt_conv *conv)
+static void add_float_conv(dpt_node *node, const dpt_conv *conv)
 {
     if (dpt_cpu_of(node->device)->code && dpt_cpu_add_winograd(node, conv))
         return;
-    if (conv->precision == DPT_IN_FLOAT) {
+    if (conv->precision == DPT_FLOAT) {
         dpt_cpu_add_conv(node, conv);
     } else if (!dpt_cpu_add_bf16_conv(node, conv) && !node->status) {
         dpt_conv rounded = dpt_cpu_round_conv(node, *conv);
@@ -126,20 +125,14 @@ static void add_conv(dpt_node *node, const dpt_conv *conv)
     }
 }
 
-static void add_float_gemm(dpt_node *node, const dpt_gemm *gemm)
+static void add_conv(dpt_node *node, const dpt_conv *conv)
 {
-    if (!dpt_cpu_of(node->device)->code || !dpt_cpu_add_thin_gemm(node, gemm))
-        dpt_cpu_add_gemm(node, gemm);
-}
-
-static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
-{
-    if (gemm->precision == DPT_IN_FLOAT) {
-        add_float_gemm(node, gemm);
-    } else if ((gemm->batch > 1 || !dpt_cpu_add_bf16_gemm(node, gemm)) && !node->status) {
-        dpt_gemm rounded = dpt_cpu_round_gemm(node, *gemm);
-        add_float_gemm(node, &rounded);
-    }
+    dpt_conv in_float = *conv;
+    dpt_tensor **result = conv->pass == DPT_CONV_Y ? &in_float.y : conv->pass == DPT_CONV_X ? &in_float.x : &in_float.w;
+    dpt_tensor *wanted = *result;
+    *result = wanted->type == DPT_FLOAT ? wanted : dpt_scratch_like(node, wanted, DPT_FLOAT);
+    add_float_conv(node, &in_float);
+    dpt_add_copy(node, wanted, *result);
 }
 
 static const dpt_kernel kernels[] = {
@@ -163,9 +156,10 @@ const dpt_backend dpt_cpu_backend = {
                .download = copy,
                .sync = synchronise},
     .compute = {.likes_long_rows = true,
+                .converts_operands = true,
                 .kernels = kernels,
                 .launch = dpt_cpu_launch,
-                .add_gemm = add_gemm,
+                .add_gemm = dpt_cpu_add_gemm,
                 .conv_layouts = dpt_cpu_conv_layouts,
                 .add_conv = add_conv},
     .collectives = {.create = dpt_cpu_reduce_create, .start = dpt_cpu_reduce_start, .wait = dpt_cpu_reduce_wait},

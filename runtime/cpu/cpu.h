@@ -41,7 +41,6 @@ void dpt_cpu_batch_norm_again(dpt_node *node);
 void dpt_cpu_channel_moments(dpt_node *node);
 
 /* False, having added nothing, if the shapes do not suit them. */
-bool dpt_cpu_add_thin_gemm(dpt_node *node, const dpt_gemm *gemm);
 bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv);
 
 DPT_MUST_USE dpt_status dpt_dnnl_create(dpt_shard *shard);
@@ -50,14 +49,11 @@ void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
 void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv);
 /* False, having added no work, if oneDNN has no fast way. */
-bool dpt_cpu_add_bf16_gemm(dpt_node *node, const dpt_gemm *gemm);
 bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv);
 
-/* TENSOR rounded to bf16: held in 16 bits, and held in floats. */
-dpt_tensor *dpt_cpu_narrowed(dpt_node *node, dpt_tensor *tensor);
+/* TENSOR rounded to bf16, and held in floats. */
 dpt_tensor *dpt_cpu_rounded(dpt_node *node, dpt_tensor *tensor);
 /* The same product in float, of copies of its operands that are rounded to bf16. */
-dpt_gemm dpt_cpu_round_gemm(dpt_node *node, dpt_gemm gemm);
 dpt_conv dpt_cpu_round_conv(dpt_node *node, dpt_conv conv);
 
 DPT_MUST_USE dpt_status dpt_cpu_comm_create(dpt_shard *shard);

@@ -50,32 +50,6 @@ void dpt_dnnl_destroy(struct dpt_dnnl *dnnl)
     free(dnnl);
 }
 
-static dnnl_status_t multiply(const dpt_gemm *g, int64_t index)
-{
-    const float *a = dpt_data(g->a), *b = dpt_data(g->b);
-    return dnnl_sgemm(g->transpose_a ? 'T' : 'N', g->transpose_b ? 'T' : 'N', g->m, g->n, g->k, 1,
-                      a + index * g->m * g->k, g->transpose_a ? g->m : g->k, b + index * g->k * g->n,
-                      g->transpose_b ? g->k : g->n, 0, (float *)dpt_data(g->c) + index * g->m * g->n, g->n);
-}
-
-/* Within a team of threads, oneDNN uses just the one that calls it. */
-static dpt_status run_gemm(void *state, dpt_device *device)
-{
-    const dpt_gemm *g = state;
-    if (g->batch <= 1)
-        return CALL(multiply, g, 0);
-    int failures = 0;
-#pragma omp parallel for schedule(static) reduction(+ : failures) if (dpt_cpu_of(device)->threads > 1)
-    for (int64_t index = 0; index < g->batch; index++)
-        failures += multiply(g, index) != dnnl_success;
-    return failures ? dpt_error("oneDNN could not multiply %d matrices of a batch", failures) : DPT_OK;
-}
-
-void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm)
-{
-    dpt_add_task(node, (dpt_task){run_gemm, .state = dpt_arena_copy(node->arena, gemm, sizeof *gemm)});
-}
-
 #define DIMS(shape) memcpy((dnnl_dims_t){0}, (shape)->dims, sizeof(shape)->dims)
 
 /* The two major versions differ in how descriptors are made, and in nothing else that we use. */
@@ -104,7 +78,6 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
     dnnl_convolution_##pass##_primitive_desc_create(out, engine, __VA_ARGS__, hint, attr)
 #define DESCRIBE_FORWARD(out, engine, attr, ...)                                                                       \
     dnnl_convolution_forward_primitive_desc_create(out, engine, __VA_ARGS__, attr)
-#define DESCRIBE_PRODUCT(out, engine, attr, a, b, c) dnnl_matmul_primitive_desc_create(out, engine, a, b, NULL, c, attr)
 #else
 typedef const dnnl_memory_desc_t *layout;
 
@@ -122,12 +95,6 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
         result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, hint) : result;             \
     })
 #define DESCRIBE_FORWARD(out, engine, attr, ...) DESCRIBE(forward, out, engine, attr, NULL, __VA_ARGS__)
-#define DESCRIBE_PRODUCT(out, engine, attr, a, b, c)                                                                   \
-    __extension__({                                                                                                    \
-        dnnl_matmul_desc_t operation;                                                                                  \
-        dnnl_status_t result = dnnl_matmul_desc_init(&operation, a, b, NULL, c);                                       \
-        result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, NULL) : result;             \
-    })
 #endif
 
 enum { MAX_ARGUMENTS = 5 };
@@ -312,7 +279,7 @@ static void make_layouts(dpt_node *node, const dpt_conv *conv, const bool *is_na
 static dnnl_primitive_desc_t ask(dpt_node *node, const dpt_conv *conv, dnnl_format_tag_t x, dnnl_format_tag_t y)
 {
     const dnnl_format_tag_t tags[OPERANDS] = {x, dnnl_format_tag_any, dnnl_x, y};
-    bool narrows = conv->precision == DPT_IN_BF16, is_narrow[OPERANDS];
+    bool narrows = conv->precision == DPT_BF16, is_narrow[OPERANDS];
     for (int i = 0; i < OPERANDS; i++)
         is_narrow[i] = narrows && i != BIAS && !conv_uses[conv->pass][i].is_written;
     layout asked[OPERANDS], forward[OPERANDS];
@@ -338,7 +305,8 @@ static dnnl_primitive_desc_t choose(dpt_node *node, const dpt_conv *conv, layout
     const dnnl_format_tag_t tags[OPERANDS] = {image_tag(&conv->x_shape, x_block),
                                               conv->groups > 1 ? dnnl_goihw : dnnl_oihw, dnnl_x,
                                               image_tag(&conv->y_shape, y_block)};
-    make_layouts(node, conv, (bool[OPERANDS]){[X] = conv->x->is_narrow, [Y] = conv->y->is_narrow}, tags, held);
+    make_layouts(node, conv, (bool[OPERANDS]){[X] = conv->x->type == DPT_BF16, [Y] = conv->y->type == DPT_BF16}, tags,
+                 held);
     dnnl_format_tag_t blocks = image_tag(&conv->x_shape, dpt_cpu_of(node->device)->lanes);
     dnnl_primitive_desc_t description =
         needs_blocks(conv) ? ask(node, conv, blocks, blocks) : ask(node, conv, tags[X], tags[Y]);
@@ -379,7 +347,7 @@ static bool try_conv(dpt_node *node, const dpt_conv *conv, bool only_if_fast)
         add_primitive(node, description, conv_uses[conv->pass], held,
                       (const dpt_tensor *[]){conv->x, conv->w, conv->bias, conv->y});
     if (serves && conv->relu) /* oneDNN's own would turn a NaN into 0 */
-        dpt_add_relu(node, conv->y, &conv->y_shape);
+        dpt_add_relu(node, conv->y);
     dnnl_primitive_desc_destroy(description);
     return serves;
 }
@@ -397,28 +365,4 @@ bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv)
     const dpt_cpu *cpu = dpt_cpu_of(node->device);
     bool is_trusted = fills_blocks(conv, cpu->lanes) && conv->x_shape.dims[3] >= conv->window.stride[1];
     return cpu->bf16 != DPT_BF16_ABSENT && is_trusted && try_conv(node, conv, true);
-}
-
-/* A product's operands have the roles of a forward convolution's: A is X, B is W and C is Y. */
-bool dpt_cpu_add_bf16_gemm(dpt_node *node, const dpt_gemm *gemm)
-{
-    if (dpt_cpu_of(node->device)->bf16 == DPT_BF16_ABSENT)
-        return false;
-    dpt_shape a = DPT_SHAPE(gemm->m, gemm->k), b = DPT_SHAPE(gemm->k, gemm->n), c = DPT_SHAPE(gemm->m, gemm->n);
-    dnnl_format_tag_t a_tag = gemm->transpose_a ? dnnl_ba : dnnl_ab, b_tag = gemm->transpose_b ? dnnl_ba : dnnl_ab;
-    layout held[OPERANDS] = {make_layout(node, &a, dnnl_f32, a_tag), make_layout(node, &b, dnnl_f32, b_tag), NULL,
-                             make_layout(node, &c, dnnl_f32, dnnl_ab)};
-    layout narrow_a = make_layout(node, &a, dnnl_bf16, a_tag), narrow_b = make_layout(node, &b, dnnl_bf16, b_tag);
-    dnnl_primitive_attr_t attributes = make_attributes(node);
-    dnnl_primitive_desc_t description = NULL;
-    bool serves =
-        !node->status &&
-        DESCRIBE_PRODUCT(&description, engine_of(node), attributes, narrow_a, narrow_b, held[Y]) == dnnl_success &&
-        !strstr(name_of(description), "ref");
-    if (serves)
-        add_primitive(node, description, conv_uses[DPT_CONV_Y], held,
-                      (const dpt_tensor *[]){gemm->a, gemm->b, NULL, gemm->c});
-    dnnl_primitive_desc_destroy(description);
-    dnnl_primitive_attr_destroy(attributes);
-    return serves;
 }

@@ -8,13 +8,15 @@ enum { SUM_CHUNK = 2048, WORK_FOR_THREADS = 1 << 15 };
 typedef void runner(const dpt_args *args, dpt_range rows, dpt_range columns);
 
 /* The copy of the arguments tells the compiler that no store can change them. */
-#define MAP_RUNNER(name)                                                                                               \
+#define RUNNER(name, ...)                                                                                              \
     DPT_VECTORISED static void run_##name(const dpt_args *args, dpt_range rows, dpt_range columns)                     \
     {                                                                                                                  \
         const dpt_args a = *args;                                                                                      \
         for (int64_t row = rows.begin; row < rows.end; row++)                                                          \
-            dpt_formula_##name(&a, row, columns.begin, columns.end);                                                   \
+            dpt_formula_##name(&a, row, __VA_ARGS__);                                                                  \
     }
+#define MAP_RUNNER(name) RUNNER(name, columns.begin, columns.end)
+#define WIDE_RUNNER(name) RUNNER(name, columns.begin, columns.end, DPT_RUN)
 #define SUM_RUNNER(name)                                                                                               \
     DPT_VECTORISED static void run_##name(const dpt_args *args, dpt_range rows, dpt_range columns)                     \
     {                                                                                                                  \
@@ -25,20 +27,21 @@ typedef void runner(const dpt_args *args, dpt_range rows, dpt_range columns);
                 for (int64_t at = 0; at < a.columns; at += SUM_CHUNK)                                                  \
                     total += dpt_formula_##name(&a, row, group, at,                                                    \
                                                 at + SUM_CHUNK < a.columns ? at + SUM_CHUNK : a.columns);              \
-            dpt_store(DPT_RESULT(&a), a.wide ? DPT_AS_DOUBLE : DPT_AS_FLOAT, row, a.scale *total);                     \
+            dpt_store(DPT_RESULT(&a), a.wide ? DPT_DOUBLE : DPT_FLOAT, row, a.scale *total);                           \
         }                                                                                                              \
     }
 DPT_MAP_FORMULAS(MAP_RUNNER)
 DPT_SUM_FORMULAS(SUM_RUNNER)
+DPT_WIDE_FORMULAS(WIDE_RUNNER)
+DPT_ROW_FORMULAS(WIDE_RUNNER)
 
-#define MAP_ROW(name) [DPT_F_##name] = {run_##name, false},
-#define SUM_ROW(name) [DPT_F_##name] = {run_##name, true},
+#define IN_SPANS(name) [DPT_F_##name] = {run_##name, false},
+#define IN_ROWS(name) [DPT_F_##name] = {run_##name, true},
 static const struct {
     runner *run;
-    bool is_sum;
-} formulas[DPT_FORMULA_COUNT] = {DPT_MAP_FORMULAS(MAP_ROW) DPT_SUM_FORMULAS(SUM_ROW)};
-
-_Static_assert((int)DPT_AS_FLOAT == (int)DPT_FLOAT && (int)DPT_AS_DOUBLE == (int)DPT_DOUBLE, "the two enums agree");
+    bool needs_whole_rows;
+} formulas[DPT_FORMULA_COUNT] = {DPT_MAP_FORMULAS(IN_SPANS) DPT_WIDE_FORMULAS(IN_SPANS) DPT_SUM_FORMULAS(IN_ROWS)
+                                     DPT_ROW_FORMULAS(IN_ROWS)};
 
 /* The compiler cannot keep a window's maximum in a register, so max pooling has vector code of its own. */
 static bool pool_by_vectors(dpt_device *device, dpt_formula formula, const dpt_args *args)
@@ -65,7 +68,7 @@ dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, const dpt_arg
         run(args, rows, columns);
         return DPT_OK;
     }
-    bool by_rows = formulas[formula].is_sum || args->rows >= threads || args->columns == 1;
+    bool by_rows = formulas[formula].needs_whole_rows || args->rows >= threads || args->columns == 1;
 #pragma omp parallel for schedule(static)
     for (int t = 0; t < threads; t++) {
         if (by_rows)

@@ -1,8 +1,11 @@
 /* BatchNorm, with its addition and Relu, one vector of channels at a time: the second pass over those then finds them
  * in the cache. oneDNN has no such kernel. The arithmetic by channel is that of the shared formulas. */
 #include "runtime/cpu/cpu.h"
-#include "runtime/kernels/formula_bodies.h"
+#include "runtime/kernels/elements.h"
 #include "runtime/kernels/kernels.h"
+
+#define DPT_FORMULAS_ONLY
+#include "runtime/kernels/norm.c" // NOLINT(bugprone-suspicious-include)
 
 enum { MAX_LANES = 16, PIXELS_IN_FLOAT = 256 };
 
@@ -81,8 +84,7 @@ typedef struct {
 
 static result result_of(const dpt_tensor *t)
 {
-    bool narrows = t->narrow && t->narrow->is_read;
-    return (result){t->is_read || !narrows ? dpt_data(t) : NULL, narrows ? dpt_data(t->narrow) : NULL};
+    return (result){t->type == DPT_FLOAT ? dpt_data(t) : NULL, t->type == DPT_BF16 ? dpt_data(t) : NULL};
 }
 
 INLINE void store(result to, int64_t at, const float *values, int64_t lanes)
@@ -172,7 +174,7 @@ INLINE void mask_and_sum(const dpt_norm *n, strip s, int64_t lanes, const float 
 
 INLINE void sum_gradients(const dpt_norm *n, strip s, int64_t lanes, const float *mean, bool has_dy2)
 {
-    if (n->y && n->y->is_narrow)
+    if (n->y && n->y->type == DPT_BF16)
         mask_and_sum(n, s, lanes, mean, NARROW_Y, has_dy2);
     else if (n->y)
         mask_and_sum(n, s, lanes, mean, WIDE_Y, has_dy2);
@@ -240,8 +242,6 @@ static void add(dpt_node *node, dpt_norm (*describe)(dpt_node *, int64_t))
     int64_t channels = x.dims[1],
             block = dpt_input_block(node, "x") == channels ? channels : dpt_cpu_block(node, channels);
     dpt_norm n = describe(node, block);
-    if (node->device->shard->precision == DPT_IN_BF16 && describe != dpt_norm_moments)
-        dpt_offer_narrow(node, n.dy ? "dx" : "y");
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &n, sizeof n)});
 }
 

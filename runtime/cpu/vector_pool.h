@@ -3,7 +3,9 @@
 #define DPT_RUNTIME_CPU_VECTOR_POOL_H
 
 #include "runtime/cpu/vector_types.h"
-#include "runtime/kernels/formula_bodies.h"
+
+#define DPT_FORMULAS_ONLY
+#include "runtime/kernels/pooling.c" // NOLINT(bugprone-suspicious-include)
 
 /* The operands of max_pool, or of its gradient: then x is dx, and y is dy. */
 typedef struct {
@@ -76,12 +78,12 @@ INLINE void pool_backward(const dpt_args *a, int64_t image, float *dx, float *dy
 
 TARGET static void max_pool(const dpt_args *a, int64_t image)
 {
-    pool_forward(a, image, DPT_OPERANDS_3);
+    pool_forward(a, image, DPT_OPERANDS_3(DPT_OPERAND));
 }
 
 TARGET static void max_pool_gradient(const dpt_args *a, int64_t image)
 {
-    pool_backward(a, image, DPT_OPERANDS_3);
+    pool_backward(a, image, DPT_OPERANDS_3(DPT_OPERAND));
 }
 
 #endif

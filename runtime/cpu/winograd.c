@@ -63,7 +63,7 @@ static void transform_filters(const winograd *w, int64_t group)
             for (int64_t k = panel; k < panel + panel_width(w) && k < w->out.channels; k += w->code->lanes) {
                 dpt_points points = {in_panels(w, w->filter_points, w->in.channels, c, k), w->filter_stride};
                 dpt_filters f = {filters + c * in_step + channel_at(w, &w->out, k) * out_step, out_step,
-                                 is_of_x && !w->scatters, w->conv.precision == DPT_IN_BF16};
+                                 is_of_x && !w->scatters, w->conv.precision == DPT_BF16};
                 if (w->conv.pass == DPT_CONV_W_AND_BIAS)
                     w->transforms->filter_from_points(points, &f);
                 else
@@ -84,7 +84,7 @@ static dpt_patch patch_of(const winograd *w, const images *side, int64_t tile)
                        side->tensor->block,
                        within / w->across * TILE,
                        within % w->across * TILE,
-                       side->tensor->is_narrow};
+                       side->tensor->type == DPT_BF16};
 }
 
 /* The CPU does not foresee a walk over so many rows and planes, and would wait for memory half of the time. */
@@ -259,12 +259,12 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
     w.tiles = w.each * x[0];
     /* Few tiles do not repay transforming the filters. But in bf16 the batch must not decide: rounding would magnify
      * the difference between one topology's way and another's. */
-    if (w.tiles < FEWEST_TILES && conv->precision == DPT_IN_FLOAT)
+    if (w.tiles < FEWEST_TILES && conv->precision == DPT_FLOAT)
         return false;
-    if (conv->precision == DPT_IN_BF16) {
-        w.in.tensor = dpt_cpu_narrowed(node, w.in.tensor);
+    if (conv->precision == DPT_BF16) {
+        w.in.tensor = dpt_in_type(node, w.in.tensor, DPT_BF16);
         if (conv->pass == DPT_CONV_W_AND_BIAS)
-            w.out.tensor = dpt_cpu_narrowed(node, w.out.tensor);
+            w.out.tensor = dpt_in_type(node, w.out.tensor, DPT_BF16);
     }
     /* Once the filters outgrow the cache, it is better to pass over them seldom. */
     int64_t most = (w.points * xs.channels * ys.channels > MANY_FILTER_POINTS ? 96 : 24) * (int64_t)cpu->threads;
@@ -281,7 +281,7 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
     w.filter_points = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(w.points * w.filter_stride), 1);
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &w, sizeof w)});
     if (conv->pass == DPT_CONV_W_AND_BIAS && conv->bias)
-        dpt_add_sum_to(node, dpt_by_channel(node, conv->bias),
-                       conv->precision == DPT_IN_BF16 ? dpt_cpu_rounded(node, conv->y) : conv->y, NULL, 1);
+        dpt_add_sum_to(node, dpt_by_channel(node, conv->bias), conv->precision == DPT_BF16 ? w.out.tensor : conv->y,
+                       NULL, 1);
     return true;
 }

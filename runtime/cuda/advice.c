@@ -24,7 +24,7 @@ static void advise_on_precision(const dpt_cuda *cuda)
 {
     const dpt_shard *shard = cuda->shard;
     struct cudaDeviceProp properties;
-    if (shard->precision != DPT_IN_FLOAT || cuda->flops < MANY_FLOPS ||
+    if (shard->precision != DPT_FLOAT || cuda->flops < MANY_FLOPS ||
         cudaGetDeviceProperties(&properties, cuda->gpus->ordinal) || properties.major < 7)
         return;
     if (properties.major == 7)

@@ -30,7 +30,7 @@ typedef struct {
 /* And so whether its images are channels-last. */
 static bool uses_tensor_cores(const dpt_node *node, const dpt_conv *conv)
 {
-    return node->device->shard->options.tf32 || conv->precision != DPT_IN_FLOAT;
+    return node->device->shard->options.tf32 || conv->precision != DPT_FLOAT;
 }
 
 void dpt_cuda_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block)
@@ -58,7 +58,7 @@ static dpt_status describe(const dpt_node *node, call *c)
     const dpt_window *window = &c->conv.window;
     const int64_t *w = c->conv.w_shape.dims;
     static const cudnnDataType_t types[] = {
-        [DPT_IN_FLOAT] = CUDNN_DATA_FLOAT, [DPT_IN_BF16] = CUDNN_DATA_BFLOAT16, [DPT_IN_FLOAT16] = CUDNN_DATA_HALF};
+        [DPT_FLOAT] = CUDNN_DATA_FLOAT, [DPT_BF16] = CUDNN_DATA_BFLOAT16, [DPT_FLOAT16] = CUDNN_DATA_HALF};
     cudnnDataType_t type = types[c->conv.precision];
     bool last = uses_tensor_cores(node, &c->conv);
     DPT_TRY(dpt_cudnn_describe(&c->conv.x_shape, type, last, &c->x));
@@ -232,10 +232,10 @@ static void add_narrow_call(dpt_node *node, dpt_conv conv)
     dpt_tensor **operands[] = {[DPT_CONV_Y] = &conv.y, [DPT_CONV_X] = &conv.x, [DPT_CONV_W_AND_BIAS] = &conv.w};
     dpt_tensor *result = *operands[conv.pass];
     for (size_t i = 0; i < DPT_COUNT(operands); i++)
-        *operands[i] =
-            i == conv.pass ? dpt_cuda_narrow_like(node, result) : dpt_cuda_narrowed(node, conv.precision, *operands[i]);
+        *operands[i] = i == conv.pass ? dpt_scratch_like(node, result, conv.precision)
+                                      : dpt_in_type(node, *operands[i], conv.precision);
     add_call(node, &conv);
-    DPT_LAUNCH(node, widen, DPT_FLAT(result, .precision = conv.precision), result, *operands[conv.pass]);
+    dpt_add_copy(node, result, *operands[conv.pass]);
 }
 
 /* cuDNN pads both ends of an axis alike. That is the same convolution if it gives as many outputs. */
@@ -261,7 +261,7 @@ static void add_shift(dpt_node *node, const dpt_conv *conv, dpt_tensor *to, dpt_
     DPT_CUDA_LAUNCH(node, shift_image, args, to, from);
 }
 
-void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv)
+static void add_float_conv(dpt_node *node, const dpt_conv *conv)
 {
     const int64_t *pad = conv->window.pad;
     dpt_conv seen = *conv;
@@ -279,7 +279,7 @@ void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv)
     if (conv->pass != DPT_CONV_W_AND_BIAS)
         dpt_add_copy(node, seen.w, conv->w);
 
-    if (conv->precision == DPT_IN_FLOAT)
+    if (conv->precision == DPT_FLOAT)
         add_call(node, &seen);
     else
         add_narrow_call(node, seen);
@@ -296,4 +296,16 @@ void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv)
                                     .relu = conv->relu,
                                     .norm.image = dpt_image_of(&conv->y_shape, conv->y->block)}),
                         conv->y, conv->bias);
+}
+
+void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv)
+{
+    dpt_conv wide = *conv;
+    wide.x = conv->pass == DPT_CONV_X && dpt_is_narrow(conv->x->type) ? dpt_scratch_like(node, conv->x, DPT_FLOAT)
+                                                                      : dpt_in_type(node, conv->x, DPT_FLOAT);
+    wide.y = conv->pass == DPT_CONV_Y && dpt_is_narrow(conv->y->type) ? dpt_scratch_like(node, conv->y, DPT_FLOAT)
+                                                                      : dpt_in_type(node, conv->y, DPT_FLOAT);
+    add_float_conv(node, &wide);
+    if (conv->pass != DPT_CONV_W_AND_BIAS)
+        dpt_add_copy(node, conv->pass == DPT_CONV_X ? conv->x : conv->y, conv->pass == DPT_CONV_X ? wide.x : wide.y);
 }

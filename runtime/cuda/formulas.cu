@@ -1,5 +1,7 @@
-/* The shared formulas as kernels, with one item or one term at a time for each thread. */
+/* The shared formulas as kernels, with one item, one term or one run at a time for each thread. */
 #include "runtime/cuda/grids.h"
+
+#define DPT_ON_GPU
 #include "runtime/kernels/formula_bodies.h"
 
 namespace
@@ -38,8 +40,50 @@ DPT_MAP(shift_image, float *y, const float *x)
             *totals += dpt_formula_##name(a, row, group, column, column + 1);                                          \
         }                                                                                                              \
     };
+#define RUNS_TYPE(name)                                                                                                \
+    struct runs_##name {                                                                                               \
+        DPT_DEVICE void span(const dpt_args *a, int64_t row, int64_t begin, int64_t end, int64_t stride)               \
+        {                                                                                                              \
+            dpt_formula_##name(a, row, begin, end, stride);                                                            \
+        }                                                                                                              \
+    };
 ALL_MAPS(MAP_TYPE)
+DPT_WIDE_FORMULAS(RUNS_TYPE)
+DPT_ROW_FORMULAS(RUNS_TYPE)
 DPT_SUM_FORMULAS(SUM_TYPE)
+
+/* A thread has one run. */
+template <class Runs> __global__ void wide_kernel(const __grid_constant__ dpt_args a)
+{
+    int64_t runs = (a.columns + DPT_RUN - 1) / DPT_RUN, item = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+    int64_t row = a.rows == 1 ? 0 : item / runs, begin = (item - row * runs) * DPT_RUN;
+    if (item < a.rows * runs)
+        Runs::span(&a, row, begin, a.columns - begin < DPT_RUN ? a.columns : begin + DPT_RUN, DPT_RUN);
+}
+
+template <class Runs> cudaError_t launch_wide(const dpt_cuda_queue *queue, const dpt_args &a)
+{
+    int64_t items = a.rows * divide_up(a.columns, DPT_RUN);
+    int threads = items < THREADS * THREADS ? WARP : THREADS;
+    return start(wide_kernel<Runs>, dim3((unsigned)divide_up(items, threads)), threads, a, queue->stream);
+}
+
+template <class Runs> __global__ void row_kernel(const __grid_constant__ dpt_args a)
+{
+    int64_t row = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
+    if (row < a.rows)
+        Runs::span(&a, row, threadIdx.x * DPT_RUN, a.columns, blockDim.x * DPT_RUN);
+}
+
+/* A short row has a thread, a longer one a warp, and a long one a block. */
+template <class Runs> cudaError_t launch_rows(const dpt_cuda_queue *queue, const dpt_args &a)
+{
+    constexpr int RUNS_A_THREAD = 4, BLOCK = 128;
+    int threads = threads_for(divide_up(a.columns, RUNS_A_THREAD * DPT_RUN), THREADS);
+    threads = threads > 1 && threads < WARP ? WARP : threads;
+    int rows = threads <= WARP ? BLOCK / threads : 1;
+    return start(row_kernel<Runs>, dim3((unsigned)divide_up(a.rows, rows)), dim3(threads, rows), a, queue->stream);
+}
 
 bool rows_adjoin(int formula, const dpt_args *a)
 {
@@ -56,12 +100,20 @@ bool rows_adjoin(int formula, const dpt_args *a)
 #define SUM_CASE(name)                                                                                                 \
     case DPT_F_##name:                                                                                                 \
         return launch_sum<terms_##name>(queue, *args, rows_adjoin(formula, args));
+#define WIDE_CASE(name)                                                                                                \
+    case DPT_F_##name:                                                                                                 \
+        return launch_wide<runs_##name>(queue, *args);
+#define ROW_CASE(name)                                                                                                 \
+    case DPT_F_##name:                                                                                                 \
+        return launch_rows<runs_##name>(queue, *args);
 
 cudaError_t dpt_cuda_launch(const dpt_cuda_queue *queue, int formula, const dpt_args *args)
 {
     switch (formula) {
         ALL_MAPS(MAP_CASE)
         DPT_SUM_FORMULAS(SUM_CASE)
+        DPT_WIDE_FORMULAS(WIDE_CASE)
+        DPT_ROW_FORMULAS(ROW_CASE)
     default:
         return dpt_cuda_launch_image(queue, formula, args);
     }

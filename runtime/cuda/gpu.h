@@ -105,10 +105,6 @@ DPT_MUST_USE dpt_status dpt_cuda_collect(dpt_device *device, void *to, const voi
                                          const dpt_packing *packing);
 DPT_MUST_USE dpt_status dpt_cuda_sync(dpt_device *device);
 
-/* narrow.c. Room for TENSOR in 16 bits, and a copy of it that is rounded to them. */
-dpt_tensor *dpt_cuda_narrow_like(dpt_node *node, const dpt_tensor *tensor);
-dpt_tensor *dpt_cuda_narrowed(dpt_node *node, dpt_precision precision, dpt_tensor *tensor);
-
 /* gemm.c, conv.c, norm.c */
 void dpt_cuda_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_cuda_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);

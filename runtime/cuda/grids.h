@@ -27,10 +27,10 @@ constexpr int threads_for(int64_t count, int most)
     return threads;
 }
 
-template <class Job> cudaError_t start(void (*kernel)(Job), dim3 blocks, int threads, Job job, cudaStream_t stream)
+template <class Job> cudaError_t start(void (*kernel)(Job), dim3 blocks, dim3 threads, Job job, cudaStream_t stream)
 {
     void *arguments[] = {&job};
-    return cudaLaunchKernel(kernel, blocks, dim3(threads), arguments, 0, stream);
+    return cudaLaunchKernel(kernel, blocks, threads, arguments, 0, stream);
 }
 
 /* Map::at(args, row, column) does one item. Neighbouring threads take neighbouring items, however short the rows. */

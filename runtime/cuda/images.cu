@@ -47,7 +47,7 @@ template <int N, bool CHANNELS_LAST> struct images {
         }
         DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
         {
-            on(a, i, DPT_OPERANDS_2);
+            on(a, i, DPT_OPERANDS_2(DPT_OPERAND));
         }
     };
 
@@ -64,7 +64,7 @@ template <int N, bool CHANNELS_LAST> struct images {
         }
         DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
         {
-            on(a, i, DPT_OPERANDS_4);
+            on(a, i, DPT_OPERANDS_4(DPT_OPERAND));
         }
     };
 
@@ -82,7 +82,7 @@ template <int N, bool CHANNELS_LAST> struct images {
         }
         DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t i)
         {
-            on(a, i, DPT_OPERANDS_5);
+            on(a, i, DPT_OPERANDS_5(DPT_OPERAND));
         }
     };
 
@@ -109,7 +109,7 @@ template <int N, bool CHANNELS_LAST> struct images {
         }
         DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, double *totals)
         {
-            on((group * a->rows + row) * a->columns + column, totals, DPT_OPERANDS_2);
+            on((group * a->rows + row) * a->columns + column, totals, DPT_OPERANDS_2(DPT_OPERAND));
         }
     };
 
@@ -131,7 +131,7 @@ template <int N, bool CHANNELS_LAST> struct images {
         }
         DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, float *totals)
         {
-            on(a, row, (group * a->rows + row) * a->columns + column, totals, DPT_OPERANDS_7);
+            on(a, row, (group * a->rows + row) * a->columns + column, totals, DPT_OPERANDS_7(DPT_OPERAND));
         }
     };
 

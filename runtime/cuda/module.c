@@ -142,7 +142,7 @@ static dpt_status launch(dpt_device *device, dpt_formula formula, const dpt_args
 
 static void add_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
-    dpt_cuda_count_product(node, (double)dpt_count(gemm->c) * (double)gemm->k);
+    dpt_cuda_count_product(node, (double)(gemm->batch * gemm->m * gemm->n) * (double)gemm->k);
     dpt_cuda_add_gemm(node, gemm);
 }
 

@@ -82,7 +82,7 @@ static void add_cudnn_forward(dpt_node *node, const dpt_norm *n)
     n->saved_inv_std->companion = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(2, channels), 1);
     dpt_add_fill(node, moments, 0);
     add_call(node, run_forward, (call){*n, .moments = moments, .cache = n->saved_inv_std->companion});
-    DPT_LAUNCH(node, scale, DPT_FLAT(variance, .alpha = (float)(1 - 1 / (double)count)), variance, variance);
+    dpt_add_scale(node, variance, variance, (float)(1 - 1 / (double)count));
     DPT_LAUNCH(node, stored_moments, DPT_FLAT(variance), n->stats, moments, variance);
 }
 

@@ -122,12 +122,12 @@ static dpt_status describe(dpt_cuda *cuda)
     dpt_shard *shard = cuda->shard;
     struct cudaDeviceProp properties;
     DPT_TRY(DPT_CUDA(cudaGetDeviceProperties, &properties, cuda->gpus->ordinal));
-    for (int g = 0; shard->precision == DPT_IN_BF16 && g < cuda->gpu_count; g++)
+    for (int g = 0; shard->precision == DPT_BF16 && g < cuda->gpu_count; g++)
         DPT_TRY(check_bf16(&cuda->gpus[g]));
-    const char *arithmetic = shard->precision == DPT_IN_BF16      ? ", in bf16"
-                             : shard->precision == DPT_IN_FLOAT16 ? ", in float16"
-                             : shard->options.tf32                ? ", in TF32"
-                                                                  : "";
+    const char *arithmetic = shard->precision == DPT_BF16      ? ", in bf16"
+                             : shard->precision == DPT_FLOAT16 ? ", in float16"
+                             : shard->options.tf32             ? ", in TF32"
+                                                               : "";
     const char *list = "";
     for (int g = 0; g < cuda->gpu_count; g++)
         list = dpt_arena_format(&cuda->arena, "%s%s%d", list, g ? "," : "", cuda->gpus[g].ordinal);

@@ -1,26 +1,30 @@
 /* Arithmetic on several tensors. It works in whatever layout its inputs have, where broadcasting allows. */
-#include "runtime/kernels/formulas.h"
+#include "runtime/kernels/runs.h"
 
 enum { DPT_SUM_TERMS = 4 };
 
-/* Each term but the first may be absent, and so may each weight. y may be any of the terms. */
-DPT_MAP(weighted_sum, float *y, const float *p, const float *p_weight, const float *q, const float *q_weight,
-        const float *r, const float *r_weight, const float *s, const float *s_weight)
+DPT_RUN_CODE void add_term(float *totals, dpt_numbers x, dpt_numbers weight, int64_t at, int64_t n)
 {
-    float wp = p_weight ? *p_weight : 1, wq = q_weight ? *q_weight : 1;
-    float wr = r_weight ? *r_weight : 1, ws = s_weight ? *s_weight : 1;
-    if (s) {
-        DPT_EACH (i)
-            y[i] = wp * p[i] + wq * q[i] + wr * r[i] + ws * s[i];
-    } else if (r) {
-        DPT_EACH (i)
-            y[i] = wp * p[i] + wq * q[i] + wr * r[i];
-    } else if (q) {
-        DPT_EACH (i)
-            y[i] = wp * p[i] + wq * q[i];
-    } else {
-        DPT_EACH (i)
-            y[i] = wp * p[i];
+    if (!x.data)
+        return;
+    float factor = weight.data ? dpt_number(weight, 0) : 1;
+    DPT_GET(xs, x, at, n);
+    DPT_LANES (i, n, )
+        totals[i] += factor * xs[i];
+}
+
+/* Any term or weight may be absent. y may be any of the terms. */
+DPT_WIDE(weighted_sum, dpt_numbers y, dpt_numbers p, dpt_numbers p_weight, dpt_numbers q, dpt_numbers q_weight,
+         dpt_numbers r, dpt_numbers r_weight, dpt_numbers s, dpt_numbers s_weight)
+{
+    DPT_RUNS (at, n) {
+        float totals[DPT_RUN];
+        dpt_repeat(totals, -0.0F, n);
+        add_term(totals, p, p_weight, at, n);
+        add_term(totals, q, q_weight, at, n);
+        add_term(totals, r, r_weight, at, n);
+        add_term(totals, s, s_weight, at, n);
+        dpt_put(y, at, totals, n);
     }
 }
 
@@ -67,7 +71,7 @@ static void maximum(dpt_node *node)
     for (size_t i = count > 1; i < count; i++) {
         dpt_tensor *next = dpt_input(node, dpt_nth(node, "x", i), block);
         dpt_tensor *y = i + 1 < count ? scratch : dpt_output(node, "y", block);
-        dpt_add_binary(node, DPT_MAX, y, (dpt_operand){so_far}, (dpt_operand){next});
+        dpt_add_binary(node, DPT_FUNCTION_max, y, (dpt_operand){so_far}, (dpt_operand){next});
         so_far = y;
     }
 }
@@ -108,10 +112,7 @@ static bool is_whole(const dpt_shape *shape, const dpt_shape *whole)
 /* Whether it can go with a result in a blocked layout. */
 static bool suits_blocks(const dpt_node *node, const side *s, const dpt_shape *shape, const dpt_shape *whole)
 {
-    int channel = 1 - offset_of(node, s, shape, whole);
-    int64_t count = dpt_shape_count(shape);
-    return count == 1 || dpt_shape_equal(shape, whole) ||
-           (channel >= 0 && channel < shape->rank && shape->dims[channel] == count);
+    return dpt_suits_blocks(shape, offset_of(node, s, shape, whole), whole);
 }
 
 /* The layout for a broadcast of shapes A and B to WHOLE. */
@@ -133,9 +134,9 @@ static void binary(dpt_node *node)
     dpt_shape whole = dpt_output_shape(node, "y");
     int64_t block = broadcast_block(node, dpt_input_shape(node, "a"), dpt_input_shape(node, "b"), &whole);
     dpt_operand u = input_operand(node, &first, &whole, block), v = input_operand(node, &second, &whole, block);
-    bool or_zero = node->variant == DPT_DIV && dpt_plan_int(node->op, "or_zero");
-    dpt_add_binary(node, or_zero ? DPT_DIV_OR_ZERO : (dpt_binary_kind)node->variant, dpt_output(node, "y", block), u,
-                   v);
+    bool or_zero = node->variant == DPT_FUNCTION_div && dpt_plan_int(node->op, "or_zero");
+    dpt_add_binary(node, or_zero ? DPT_FUNCTION_div_or_zero : (dpt_function)node->variant, dpt_output(node, "y", block),
+                   u, v);
 }
 
 /* The gradient of the operand S is SIGN times dY, times OTHER if it has a tensor, summed. */
@@ -150,13 +151,13 @@ static void add_operand_gradient(dpt_node *node, const side *s, dpt_tensor *dy, 
     dpt_tensor *dx = dpt_output(node, s->gradient, sums ? 1 : dy->block), *terms = dy, *factor = other.tensor;
     if (factor && !(sums && is_whole(&factor->shape, &dy->shape))) {
         terms = sums ? dpt_scratch(node, DPT_FLOAT, dy->shape, dy->block) : dx;
-        dpt_add_binary(node, DPT_MUL, dpt_view(node, terms, dy->shape, dy->block), (dpt_operand){dy}, other);
+        dpt_add_binary(node, DPT_FUNCTION_mul, dpt_view(node, terms, dy->shape, dy->block), (dpt_operand){dy}, other);
         factor = NULL;
     }
     if (sums)
         dpt_add_sum_to(node, (dpt_operand){dx, offset_of(node, s, &shape, &dy->shape)}, terms, factor, sign);
     else if (sign != 1)
-        DPT_LAUNCH(node, scale, DPT_FLAT(dx, .alpha = sign), dx, terms);
+        dpt_add_scale(node, dx, terms, sign);
 }
 
 static dpt_shape shape_in_gradient(dpt_node *node, const side *s)
@@ -171,14 +172,14 @@ static void binary_gradient(dpt_node *node)
     dpt_shape whole = dpt_input_shape(node, "dy");
     int64_t block = broadcast_block(node, shape_in_gradient(node, &first), shape_in_gradient(node, &second), &whole);
     dpt_tensor *dy = dpt_input(node, "dy", block);
-    bool multiplies = node->variant == DPT_MUL;
+    bool multiplies = node->variant == DPT_FUNCTION_mul;
     if (dpt_has_output(node, first.gradient))
         add_operand_gradient(node, &first, dy,
                              multiplies ? input_operand(node, &second, &whole, block) : (dpt_operand){0}, 1);
     if (dpt_has_output(node, second.gradient))
         add_operand_gradient(node, &second, dy,
                              multiplies ? input_operand(node, &first, &whole, block) : (dpt_operand){0},
-                             node->variant == DPT_SUB ? -1 : 1);
+                             node->variant == DPT_FUNCTION_sub ? -1 : 1);
 }
 
 static void sum_reduce_like(dpt_node *node)
@@ -193,39 +194,39 @@ static void prelu(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", dpt_input_block(node, "x"));
     dpt_operand slopes = dpt_by_channel(node, dpt_input(node, "slope", 1));
-    dpt_add_binary(node, DPT_PRELU, dpt_output(node, "y", x->block), (dpt_operand){x}, slopes);
+    dpt_add_binary(node, DPT_FUNCTION_prelu, dpt_output(node, "y", x->block), (dpt_operand){x}, slopes);
 }
 
 static void prelu_gradient(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", dpt_input_block(node, "x")), *dy = dpt_input(node, "dy", x->block);
-    dpt_tensor *terms = dpt_scratch(node, DPT_FLOAT, x->shape, x->block);
+    const dpt_operand operands[] = {{x}, dpt_by_channel(node, dpt_input(node, "slope", 1)), {dy}};
+    dpt_chain chain = {1, {{DPT_FUNCTION_prelu_db, {DPT_FROM(0), DPT_FROM(1), DPT_FROM_NOWHERE, DPT_FROM(2)}}}};
     if (dpt_has_output(node, "dslope")) {
-        dpt_add_binary(node, DPT_MUL_NEGATIVE, terms, (dpt_operand){x}, (dpt_operand){dy});
+        dpt_tensor *terms = dpt_scratch_like(node, x, DPT_FLOAT);
+        dpt_add_chain(node, &chain, terms, operands, DPT_COUNT(operands));
         dpt_add_sum_to(node, dpt_by_channel(node, dpt_output(node, "dslope", 1)), terms, NULL, 1);
     }
-    if (dpt_has_output(node, "dx")) {
-        dpt_add_binary(node, DPT_PRELU_SLOPE, terms, (dpt_operand){x},
-                       dpt_by_channel(node, dpt_input(node, "slope", 1)));
-        dpt_add_binary(node, DPT_MUL, dpt_output(node, "dx", x->block), (dpt_operand){terms}, (dpt_operand){dy});
-    }
+    chain.steps->function = DPT_FUNCTION_prelu_da;
+    if (dpt_has_output(node, "dx"))
+        dpt_add_chain(node, &chain, dpt_output(node, "dx", x->block), operands, DPT_COUNT(operands));
 }
 
 const dpt_kernel dpt_arithmetic_kernels[] = {
-    {DPT_OP_PRELU, prelu},
-    {DPT_OP_PRELU_GRADIENT, prelu_gradient},
-    {DPT_OP_SUM, sum},
-    {DPT_OP_WEIGHTED_SUM, sum},
+    {DPT_OP_PRELU, prelu, 0, DPT_TAKES_NARROW},
+    {DPT_OP_PRELU_GRADIENT, prelu_gradient, 0, DPT_TAKES_NARROW},
+    {DPT_OP_SUM, sum, 0, DPT_TAKES_NARROW},
+    {DPT_OP_WEIGHTED_SUM, sum, 0, DPT_TAKES_NARROW},
     {DPT_OP_MAX, maximum},
     {DPT_OP_MAX_GRADIENT, maximum_gradient},
-    {DPT_OP_ADD, binary, DPT_ADD},
-    {DPT_OP_SUB, binary, DPT_SUB},
-    {DPT_OP_MUL, binary, DPT_MUL},
-    {DPT_OP_DIV, binary, DPT_DIV},
-    {DPT_OP_ADD_GRADIENT, binary_gradient, DPT_ADD},
-    {DPT_OP_SUB_GRADIENT, binary_gradient, DPT_SUB},
-    {DPT_OP_MUL_GRADIENT, binary_gradient, DPT_MUL},
-    {DPT_OP_SUM_REDUCE_LIKE, sum_reduce_like},
+    {DPT_OP_ADD, binary, DPT_FUNCTION_add, DPT_TAKES_NARROW},
+    {DPT_OP_SUB, binary, DPT_FUNCTION_sub, DPT_TAKES_NARROW},
+    {DPT_OP_MUL, binary, DPT_FUNCTION_mul, DPT_TAKES_NARROW},
+    {DPT_OP_DIV, binary, DPT_FUNCTION_div, DPT_TAKES_NARROW},
+    {DPT_OP_ADD_GRADIENT, binary_gradient, DPT_FUNCTION_add, DPT_TAKES_NARROW},
+    {DPT_OP_SUB_GRADIENT, binary_gradient, DPT_FUNCTION_sub, DPT_TAKES_NARROW},
+    {DPT_OP_MUL_GRADIENT, binary_gradient, DPT_FUNCTION_mul, DPT_TAKES_NARROW},
+    {DPT_OP_SUM_REDUCE_LIKE, sum_reduce_like, 0, DPT_TAKES_NARROW},
     {0},
 };
 #endif

@@ -1,5 +1,5 @@
 /* Ops that make data, and Dropout. A random number is a function of its element's index in the whole batch's tensor. */
-#include "runtime/kernels/elements.h"
+#include "runtime/kernels/runs.h"
 
 /* A row of the grid is a slab, and the index of its first element is first + row * stride. */
 typedef struct {
@@ -15,32 +15,50 @@ DPT_PORTABLE uint64_t random_key(const dpt_args *a)
     return dpt_random_bits(dpt_random_bits(a->run->seed, stream), (uint64_t)a->run->batch);
 }
 
-DPT_MAP(dropout, float *y, const float *x, uint8_t *was_kept)
+DPT_WIDE(dropout, dpt_numbers y, dpt_numbers x, dpt_numbers mask)
 {
     const random_settings s = *DPT_SETTINGS(random_settings);
     uint64_t key = random_key(a);
     int64_t first = row * a->columns, origin = s.first + row * s.stride;
-    DPT_EACH (i) {
-        bool kept = dpt_random_uniform(key, (uint64_t)(origin + i)) < s.keep;
-        y[first + i] = kept ? x[first + i] / s.keep : 0;
-        if (was_kept)
-            was_kept[first + i] = kept;
+    DPT_RUNS (at, n) {
+        DPT_GET(xs, x, first + at, n);
+        DPT_PLACE(ys, y, first + at);
+        DPT_LANES (i, n, ) {
+            bool kept = dpt_random_uniform(key, (uint64_t)(origin + at + i)) < s.keep;
+            ys[i] = kept ? xs[i] / s.keep : 0;
+            if (mask.data)
+                ((uint8_t *)mask.data)[first + at + i] = kept;
+        }
+        dpt_put(y, first + at, ys, n);
     }
 }
 
 /* alpha is the share that was kept. */
-DPT_MAP(dropout_gradient, float *dx, const float *dy, const uint8_t *was_kept)
+DPT_WIDE(dropout_gradient, dpt_numbers dx, dpt_numbers dy, dpt_numbers mask)
 {
-    DPT_EACH (i) {
-        float scaled = dy[i] / a->alpha;
-        dx[i] = was_kept[i] ? scaled : 0;
+    DPT_RUNS (at, n) {
+        DPT_GET(dys, dy, at, n);
+        DPT_PLACE(dxs, dx, at);
+        DPT_LANES (i, n, ) {
+            float scaled = dys[i] / a->alpha;
+            dxs[i] = ((const uint8_t *)mask.data)[at + i] ? scaled : 0;
+        }
+        dpt_put(dx, at, dxs, n);
     }
+}
+
+DPT_WIDE(fill_floats, dpt_numbers y)
+{
+    float values[DPT_RUN];
+    dpt_repeat(values, (float)a->scale, DPT_RUN);
+    DPT_RUNS (at, n)
+        dpt_put(y, at, values, n);
 }
 
 DPT_MAP(fill_constant, void *y)
 {
     for (int64_t i = begin; i < end; i++)
-        dpt_store(y, a->copy.to_type, i, a->scale);
+        dpt_store(y, a->types[0], i, a->scale);
 }
 
 /* Integers from low to high; or alpha times a normal or a uniform number, plus beta, kept with the chance `keep`. */
@@ -65,7 +83,8 @@ DPT_MAP(fill_random, void *y)
 
 void dpt_add_fill(dpt_node *node, dpt_tensor *y, double value)
 {
-    DPT_LAUNCH(node, fill_constant, DPT_FLAT(y, .scale = value, .copy.to_type = y->type), y);
+    DPT_LAUNCH_ID(node, dpt_is_float(y->type) ? DPT_F_fill_floats : DPT_F_fill_constant, DPT_FLAT(y, .scale = value),
+                  y);
 }
 
 /* ARGS, with the grid and the settings for drawing the output y. */
@@ -182,7 +201,7 @@ static void uniform_fill(dpt_node *node)
     if (dpt_plan_int(node->op, "unit_rows")) {
         dpt_operand sums = {dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(rows_of(&y->shape)), 1)};
         dpt_add_sum_to(node, sums, y, NULL, 1);
-        dpt_add_binary(node, DPT_DIV, y, (dpt_operand){y}, sums);
+        dpt_add_binary(node, DPT_FUNCTION_div, y, (dpt_operand){y}, sums);
     }
 }
 
@@ -194,8 +213,8 @@ static void uniform_int_fill(dpt_node *node)
 }
 
 const dpt_kernel dpt_fill_kernels[] = {
-    {DPT_OP_DROPOUT, dropout},
-    {DPT_OP_DROPOUT_GRADIENT, dropout_gradient},
+    {DPT_OP_DROPOUT, dropout, 0, DPT_TAKES_NARROW},
+    {DPT_OP_DROPOUT_GRADIENT, dropout_gradient, 0, DPT_TAKES_NARROW},
     {DPT_OP_CONSTANT_FILL, constant_fill},
     {DPT_OP_GIVEN_TENSOR_FILL, given_fill},
     {DPT_OP_XAVIER_FILL, xavier_fill},

@@ -5,14 +5,14 @@
 #define DPT_FORMULAS_ONLY
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "runtime/kernels/arithmetic.c"
+#include "runtime/kernels/attention.c"
 #include "runtime/kernels/broadcast.c"
-#include "runtime/kernels/elementwise.c"
+#include "runtime/kernels/chain.c"
 #include "runtime/kernels/fills.c"
 #include "runtime/kernels/indexing.c"
-#include "runtime/kernels/layers.c"
+#include "runtime/kernels/layer_norm.c"
 #include "runtime/kernels/lines.c"
 #include "runtime/kernels/losses.c"
-#include "runtime/kernels/map.c"
 #include "runtime/kernels/norm.c"
 #include "runtime/kernels/pooling.c"
 #include "runtime/kernels/reductions.c"

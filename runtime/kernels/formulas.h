@@ -6,18 +6,17 @@
  * operands that it declares, of which the first is the result. An operand that is absent is NULL.
  *   DPT_MAP  writes its span. Its `groups` only say how much work an item is.
  *   DPT_SUM  returns the sum of its span's terms in one `group`. The back end adds those of all groups and columns, and
- *            stores `scale` times the total at index `row` of the result, as a float or, if `wide`, a double. */
+ *            stores `scale` times the total at index `row` of the result, as a float or, if `wide`, a double.
+ * runs.h has two more kinds, which take narrow numbers too and move 16 bytes at a time on a GPU. */
 #ifndef DPT_RUNTIME_KERNELS_FORMULAS_H
 #define DPT_RUNTIME_KERNELS_FORMULAS_H
 
-#include "runtime/kernels/formula_names.inc" /* DPT_MAP_FORMULAS(X) and DPT_SUM_FORMULAS(X) */
+#include "runtime/kernels/formula_names.inc" /* DPT_MAP_FORMULAS(X), and the same for each kind */
 #include "support/random.h"
 
-#include <stdbool.h>
-#include <string.h>
-
 #define DPT_FORMULA_ID(name) DPT_F_##name,
-typedef enum { DPT_MAP_FORMULAS(DPT_FORMULA_ID) DPT_SUM_FORMULAS(DPT_FORMULA_ID) DPT_FORMULA_COUNT } dpt_formula;
+#define DPT_ALL_FORMULAS(X) DPT_MAP_FORMULAS(X) DPT_SUM_FORMULAS(X) DPT_WIDE_FORMULAS(X) DPT_ROW_FORMULAS(X)
+typedef enum { DPT_ALL_FORMULAS(DPT_FORMULA_ID) DPT_FORMULA_COUNT } dpt_formula;
 
 /* What changes from one run of a program to the next. It is in device memory, so no launch's arguments ever change. */
 typedef struct dpt_run_info {
@@ -31,7 +30,7 @@ typedef struct dpt_run_info {
     int64_t faulty_label;
 } dpt_run_info;
 
-enum { DPT_MAX_OPERANDS = 10, DPT_GRID_RANK = 5, DPT_SETTINGS_BYTES = 320 };
+enum { DPT_MAX_OPERANDS = 10, DPT_GRID_RANK = 5, DPT_SETTINGS_BYTES = 576 };
 
 typedef struct dpt_range {
     int64_t begin, end;
@@ -46,21 +45,7 @@ typedef struct dpt_window {
     int64_t kernel[2], stride[2], dilation[2], pad[4]; /* pad: top, left, bottom, right */
 } dpt_window;
 
-typedef enum {
-    DPT_ADD,
-    DPT_SUB,
-    DPT_MUL,
-    DPT_DIV,
-    DPT_DIV_OR_ZERO,
-    DPT_MAX,
-    DPT_PRELU,
-    DPT_PRELU_SLOPE,
-    DPT_MUL_NEGATIVE
-} dpt_binary_kind;
 typedef enum { DPT_COUNT_INSIDE, DPT_COUNT_WINDOW, DPT_COUNT_PADDED } dpt_pool_divisor;
-
-/* What the operands of a product are rounded to. */
-typedef enum { DPT_IN_FLOAT, DPT_IN_BF16, DPT_IN_FLOAT16 } dpt_precision;
 
 /* The memory that a launch moves, which the GPU's test double counts. No formula reads it. */
 typedef struct dpt_traffic {
@@ -77,9 +62,7 @@ typedef struct dpt_args {
     union {
         struct {
             int64_t to_stride, from_stride; /* from one row to the next */
-            int to_type, from_type;         /* dpt_type */
         } copy;
-        dpt_precision precision;
         struct {
             dpt_image_args to;
             int64_t from_block;
@@ -99,6 +82,7 @@ typedef struct dpt_args {
     };
     /* The runtime fills these in. */
     void *p[DPT_MAX_OPERANDS];
+    uint8_t types[DPT_MAX_OPERANDS]; /* dpt_type */
     dpt_run_info *run;
     dpt_traffic traffic;
 } dpt_args;
@@ -132,18 +116,19 @@ struct dpt_any_pointer {
 #else
 #define DPT_OPERAND(index) a->p[index]
 #endif
-#define DPT_OPERANDS_1 DPT_OPERAND(0)
-#define DPT_OPERANDS_2 DPT_OPERANDS_1, DPT_OPERAND(1)
-#define DPT_OPERANDS_3 DPT_OPERANDS_2, DPT_OPERAND(2)
-#define DPT_OPERANDS_4 DPT_OPERANDS_3, DPT_OPERAND(3)
-#define DPT_OPERANDS_5 DPT_OPERANDS_4, DPT_OPERAND(4)
-#define DPT_OPERANDS_6 DPT_OPERANDS_5, DPT_OPERAND(5)
-#define DPT_OPERANDS_7 DPT_OPERANDS_6, DPT_OPERAND(6)
-#define DPT_OPERANDS_8 DPT_OPERANDS_7, DPT_OPERAND(7)
-#define DPT_OPERANDS_9 DPT_OPERANDS_8, DPT_OPERAND(8)
-#define DPT_OPERANDS_10 DPT_OPERANDS_9, DPT_OPERAND(9)
+#define DPT_OPERANDS_1(F) F(0)
+#define DPT_OPERANDS_2(F) DPT_OPERANDS_1(F), F(1)
+#define DPT_OPERANDS_3(F) DPT_OPERANDS_2(F), F(2)
+#define DPT_OPERANDS_4(F) DPT_OPERANDS_3(F), F(3)
+#define DPT_OPERANDS_5(F) DPT_OPERANDS_4(F), F(4)
+#define DPT_OPERANDS_6(F) DPT_OPERANDS_5(F), F(5)
+#define DPT_OPERANDS_7(F) DPT_OPERANDS_6(F), F(6)
+#define DPT_OPERANDS_8(F) DPT_OPERANDS_7(F), F(7)
+#define DPT_OPERANDS_9(F) DPT_OPERANDS_8(F), F(8)
+#define DPT_OPERANDS_10(F) DPT_OPERANDS_9(F), F(9)
 #define DPT_ELEVENTH(p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, count, ...) DPT_OPERANDS_##count
-#define DPT_OPERANDS(...) DPT_ELEVENTH(__VA_ARGS__, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, )
+#define DPT_OPERANDS_AS(F, ...) DPT_ELEVENTH(__VA_ARGS__, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, )(F)
+#define DPT_OPERANDS(...) DPT_OPERANDS_AS(DPT_OPERAND, __VA_ARGS__)
 
 /* Each defines dpt_span_NAME, which takes its operands as arguments, and dpt_formula_NAME, which takes them from `a`.
  */
@@ -172,6 +157,11 @@ struct dpt_any_pointer {
 #define DPT_SIMD(clause) DPT_PRAGMA(omp simd clause)
 #else
 #define DPT_SIMD(clause)
+#endif
+#ifdef __CUDACC__
+#define DPT_UNROLLED DPT_PRAGMA(unroll)
+#else
+#define DPT_UNROLLED
 #endif
 #define DPT_EACH(i) DPT_SIMD() for (int64_t i = begin; i < end; i++)
 #define DPT_EACH_INTO(i, total) DPT_SIMD(reduction(+ : total)) for (int64_t i = begin; i < end; i++)

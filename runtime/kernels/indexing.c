@@ -1,4 +1,5 @@
 /* Ops that pick elements, of any type: by strides (Transpose, Slice, Expand), or by an index (Gather, ScatterAdd). */
+#include "runtime/kernels/runs.h"
 #include "runtime/kernels/strides.h"
 
 DPT_PORTABLE void move_span(void *y, int64_t to, int64_t to_step, const void *x, int64_t from, int64_t from_step,
@@ -22,11 +23,24 @@ typedef struct {
     int size_bytes;
 } move_settings;
 
+DPT_WIDE(move_floats, dpt_numbers y, dpt_numbers x)
+{
+    const move_settings *s = DPT_SETTINGS(move_settings);
+    int64_t starts[DPT_WALKERS];
+    dpt_walk_starts(&s->walk, row, starts);
+    DPT_RUNS (at, n) {
+        DPT_GET(xs, dpt_from(x, s->from + starts[1], s->walk.strides[1][0]), at, n);
+        dpt_put(dpt_from(y, s->to + starts[0], s->walk.strides[0][0]), at, xs, n);
+    }
+}
+
 DPT_MAP(move, void *y, const void *x)
 {
     const move_settings *s = DPT_SETTINGS(move_settings);
-    move_span(y, s->to + dpt_walk_start(&s->walk, 0, row), s->walk.strides[0][0], x,
-              s->from + dpt_walk_start(&s->walk, 1, row), s->walk.strides[1][0], s->size_bytes, begin, end);
+    int64_t starts[DPT_WALKERS];
+    dpt_walk_starts(&s->walk, row, starts);
+    move_span(y, s->to + starts[0], s->walk.strides[0][0], x, s->from + starts[1], s->walk.strides[1][0], s->size_bytes,
+              begin, end);
 }
 
 /* The table is [tables, places, columns], what is picked is [groups, picks, columns], and the index is as the latter or
@@ -91,7 +105,8 @@ static void add_move(dpt_node *node, dpt_tensor *part, bool writes_part, dpt_ten
         both[writes_part] = strides[axis];
         dpt_walk_add(&s.walk, part->shape.dims[axis], both);
     }
-    DPT_LAUNCH(node, move, DPT_WITH(dpt_walk_grid(&s.walk), s), writes_part ? part : other, writes_part ? other : part);
+    DPT_LAUNCH_ID(node, dpt_is_float(part->type) ? DPT_F_move_floats : DPT_F_move, DPT_WITH(dpt_walk_grid(&s.walk), s),
+                  writes_part ? part : other, writes_part ? other : part);
 }
 
 static void transpose(dpt_node *node)
@@ -154,10 +169,10 @@ static void by_index(dpt_node *node)
 }
 
 const dpt_kernel dpt_indexing_kernels[] = {
-    {DPT_OP_TRANSPOSE, transpose},
-    {DPT_OP_EXPAND, expand},
-    {DPT_OP_SLICE, slice},
-    {DPT_OP_SLICE_GRADIENT, slice},
+    {DPT_OP_TRANSPOSE, transpose, 0, DPT_TAKES_NARROW},
+    {DPT_OP_EXPAND, expand, 0, DPT_TAKES_NARROW},
+    {DPT_OP_SLICE, slice, 0, DPT_TAKES_NARROW},
+    {DPT_OP_SLICE_GRADIENT, slice, 0, DPT_TAKES_NARROW},
     {DPT_OP_GATHER, by_index, false},
     {DPT_OP_SCATTER_ADD, by_index, true},
     {0},

@@ -9,10 +9,12 @@ static dpt_kernel find(const dpt_kernel *table, dpt_op_kind op)
 
 dpt_kernel dpt_kernel_find(const dpt_shard *shard, dpt_op_kind op)
 {
-    static const dpt_kernel *const tables[] = {
-        dpt_arithmetic_kernels, dpt_elementwise_kernels, dpt_fill_kernels,    dpt_indexing_kernels, dpt_line_kernels,
-        dpt_map_kernels,        dpt_layer_kernels,       dpt_loss_kernels,    dpt_norm_kernels,     dpt_pooling_kernels,
-        dpt_reduction_kernels,  dpt_schedule_kernels,    dpt_softmax_kernels, dpt_tensor_kernels,   dpt_update_kernels};
+    static const dpt_kernel *const tables[] = {dpt_arithmetic_kernels, dpt_elementwise_kernels, dpt_fill_kernels,
+                                               dpt_indexing_kernels,   dpt_line_kernels,        dpt_layer_norm_kernels,
+                                               dpt_attention_kernels,  dpt_product_kernels,     dpt_convolution_kernels,
+                                               dpt_loss_kernels,       dpt_norm_kernels,        dpt_pooling_kernels,
+                                               dpt_reduction_kernels,  dpt_schedule_kernels,    dpt_softmax_kernels,
+                                               dpt_tensor_kernels,     dpt_update_kernels};
     dpt_kernel kernel = {0};
     if (shard && !shard->options.portable_only)
         kernel = find(shard->backend->compute.kernels, op);

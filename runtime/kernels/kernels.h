@@ -3,12 +3,14 @@
 #ifndef DPT_RUNTIME_KERNELS_KERNELS_H
 #define DPT_RUNTIME_KERNELS_KERNELS_H
 
+#include "formats/plan/chain.h"
+#include "runtime/kernels/strides.h"
 #include "runtime/load/node.h"
 
 extern const dpt_kernel dpt_arithmetic_kernels[], dpt_elementwise_kernels[], dpt_fill_kernels[], dpt_indexing_kernels[],
-    dpt_layer_kernels[], dpt_line_kernels[], dpt_map_kernels[], dpt_loss_kernels[], dpt_norm_kernels[],
-    dpt_pooling_kernels[], dpt_reduction_kernels[], dpt_schedule_kernels[], dpt_softmax_kernels[], dpt_tensor_kernels[],
-    dpt_update_kernels[];
+    dpt_convolution_kernels[], dpt_line_kernels[], dpt_layer_norm_kernels[], dpt_attention_kernels[],
+    dpt_product_kernels[], dpt_loss_kernels[], dpt_norm_kernels[], dpt_pooling_kernels[], dpt_reduction_kernels[],
+    dpt_schedule_kernels[], dpt_softmax_kernels[], dpt_tensor_kernels[], dpt_update_kernels[];
 
 /* The back end's own, or else the shared one; one with no `prepare` if there is neither. SHARD may be NULL. */
 dpt_kernel dpt_kernel_find(const dpt_shard *shard, dpt_op_kind op);
@@ -31,7 +33,9 @@ dpt_window dpt_window_of(const dpt_node *node);
 /* Sets each element of Y to VALUE. */
 void dpt_add_fill(dpt_node *node, dpt_tensor *y, double value);
 /* What OP's `compute` attribute names. Fails on a name that it does not know. */
-DPT_MUST_USE dpt_status dpt_precision_of(const Dpt__Op *op, dpt_precision *out_precision);
+DPT_MUST_USE dpt_status dpt_precision_of(const Dpt__Op *op, dpt_type *out_precision);
+/* The same, for the node's op. */
+dpt_type dpt_product_type(dpt_node *node);
 
 #define DPT_FLAT(tensor, ...) ((dpt_args){.columns = dpt_count(tensor), __VA_ARGS__})
 
@@ -44,8 +48,14 @@ typedef struct dpt_operand {
 
 /* VECTOR, of any shape, as one value for each channel or one for all. */
 dpt_operand dpt_by_channel(dpt_node *node, const dpt_tensor *vector);
-/* Y = U KIND V. Y may be in a blocked layout only if each operand is all of it, a scalar or a vector by channel. */
-void dpt_add_binary(dpt_node *node, dpt_binary_kind kind, dpt_tensor *y, dpt_operand u, dpt_operand v);
+/* Whether a plain operand of that SHAPE can go with WHOLE in a blocked layout. */
+bool dpt_suits_blocks(const dpt_shape *shape, int offset, const dpt_shape *whole);
+/* Through OPERANDS, in the order of WHOLE's memory. */
+dpt_walk dpt_broadcast_walk(const dpt_tensor *whole, const dpt_operand *operands, size_t count);
+void dpt_add_chain(dpt_node *node, const dpt_chain *chain, dpt_tensor *y, const dpt_operand *operands, size_t count);
+/* Two short chains. */
+void dpt_add_binary(dpt_node *node, dpt_function function, dpt_tensor *y, dpt_operand u, dpt_operand v);
+void dpt_add_scale(dpt_node *node, dpt_tensor *y, dpt_tensor *x, float scale);
 /* Y = SCALE times the sum of X, or of X times FACTOR, over the axes that Y would broadcast along. */
 void dpt_add_sum_to(dpt_node *node, dpt_operand y, dpt_tensor *x, dpt_tensor *factor, double scale);
 
@@ -67,6 +77,6 @@ dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
 dpt_norm dpt_norm_backward(dpt_node *node, int64_t block);
 
 /* In place, in any layout. A NaN stays one. */
-void dpt_add_relu(dpt_node *node, dpt_tensor *image, const dpt_shape *shape);
+void dpt_add_relu(dpt_node *node, dpt_tensor *y);
 
 #endif

@@ -5,7 +5,7 @@
 #include "runtime/kernels/formulas.h"
 
 typedef struct {
-    int64_t classes, inner; /* scores are [outer, classes, inner] */
+    int64_t classes, inner, outer_stride; /* scores are [outer, classes, inner] */
     int32_t op, ignored, top_k;
     float smoothing;
     bool ignores, soft, ties_high;
@@ -14,7 +14,7 @@ typedef struct {
 /* Where the first class of a position lies. The next is `inner` further. */
 DPT_PORTABLE int64_t scores_start(const label_settings *s, int64_t position)
 {
-    return position / s->inner * s->classes * s->inner + position % s->inner;
+    return position / s->inner * s->outer_stride + position % s->inner;
 }
 
 /* -1 if the position is to be left out. A label out of range is reported when the run ends. */
@@ -45,8 +45,12 @@ static inline label_settings classes_along(const dpt_node *node, const dpt_tenso
 {
     const Dpt__Attr *ignored = dpt_plan_attr(node->op, "ignore_label");
     const dpt_shape *shape = &scores->shape;
-    return (label_settings){dpt_shape_span(shape, axis, end), dpt_shape_span(shape, end, shape->rank), node->index,
-                            ignored && ignored->n_ints ? (int32_t)ignored->ints[0] : 0, .ignores = ignored};
+    return (label_settings){dpt_shape_span(shape, axis, end),
+                            dpt_shape_span(shape, end, shape->rank),
+                            dpt_shape_span(shape, axis, shape->rank),
+                            node->index,
+                            ignored && ignored->n_ints ? (int32_t)ignored->ints[0] : 0,
+                            .ignores = ignored};
 }
 
 /* A row for each position, and a column for each class. */

@@ -8,7 +8,7 @@ typedef struct {
     dpt_line_function function;
     int type;
     int64_t k;
-    bool is_reversed, is_rms;
+    bool is_reversed;
 } line_settings;
 
 /* Where the element J of a line lies. */
@@ -97,55 +97,15 @@ DPT_MAP(top_k, int64_t *y, const void *x)
     }
 }
 
-/* The mean of u - shift, or of that times v - shift, over a line whose elements are neighbours. */
-DPT_PORTABLE float line_mean(const float *u, const float *v, float shift, int64_t count)
-{
-    const int64_t begin = 0, end = count;
-    double total = 0;
-    DPT_EACH_INTO (i, total)
-        total += v ? (u[i] - shift) * (v[i] - shift) : u[i] - shift;
-    return (float)(total / (double)count);
-}
-
-/* In these two, there is one column. alpha is epsilon. */
-DPT_MAP(layer_norm, float *y, float *inv_std, const float *x)
-{
-    x += row * a->groups;
-    y += row * a->groups;
-    float mean = DPT_SETTINGS(line_settings)->is_rms ? 0 : line_mean(x, NULL, 0, a->groups);
-    float factor = 1 / sqrtf(line_mean(x, x, mean, a->groups) + a->alpha);
-    if (inv_std)
-        inv_std[row] = factor;
-    DPT_SIMD()
-    for (int64_t j = 0; j < a->groups; j++)
-        y[j] = (x[j] - mean) * factor;
-}
-
-DPT_MAP(layer_norm_gradient, float *dx, const float *y, const float *inv_std, const float *dy)
-{
-    dx += row * a->groups;
-    y += row * a->groups;
-    dy += row * a->groups;
-    float mean = DPT_SETTINGS(line_settings)->is_rms ? 0 : line_mean(dy, NULL, 0, a->groups);
-    float along_y = line_mean(dy, y, 0, a->groups), factor = inv_std[row];
-    DPT_SIMD()
-    for (int64_t j = 0; j < a->groups; j++)
-        dx[j] = (dy[j] - mean - y[j] * along_y) * factor;
-}
-
 #ifndef DPT_FORMULAS_ONLY
 #include "runtime/kernels/kernels.h"
 
-static dpt_args lines_along(const dpt_tensor *x, int axis, line_settings s)
+static dpt_args lines_of(const dpt_node *node, const dpt_tensor *x, line_settings s)
 {
+    int axis = (int)dpt_plan_int(node->op, "axis");
     s.type = x->type;
     dpt_args args = {dpt_shape_span(&x->shape, 0, axis), x->shape.dims[axis], dpt_shape_stride(&x->shape, axis)};
     return DPT_WITH(args, s);
-}
-
-static dpt_args lines_of(const dpt_node *node, const dpt_tensor *x, line_settings s)
-{
-    return lines_along(x, (int)dpt_plan_int(node->op, "axis"), s);
 }
 
 static dpt_line_function function_of(dpt_node *node)
@@ -185,33 +145,11 @@ static void top_k(dpt_node *node)
     DPT_LAUNCH(node, top_k, lines_of(node, x, s), dpt_output(node, "y", 1), x);
 }
 
-static dpt_args last_lines(const dpt_node *node, const dpt_tensor *x)
-{
-    dpt_args args =
-        lines_along(x, x->shape.rank ? x->shape.rank - 1 : 0, (line_settings){.is_rms = dpt_plan_int(node->op, "rms")});
-    args.alpha = dpt_plan_float(node->op, "epsilon");
-    return args;
-}
-
-static void layer_norm(dpt_node *node)
-{
-    dpt_tensor *x = dpt_input(node, "x", 1), *y = dpt_output(node, "y", 1);
-    DPT_LAUNCH(node, layer_norm, last_lines(node, x), y, dpt_optional_output(node, "inv_std", 1), x);
-}
-
-static void layer_norm_gradient(dpt_node *node)
-{
-    dpt_tensor *y = dpt_input(node, "y", 1), *inv_std = dpt_input(node, "inv_std", 1), *dy = dpt_input(node, "dy", 1);
-    DPT_LAUNCH(node, layer_norm_gradient, last_lines(node, y), dpt_output(node, "dx", 1), y, inv_std, dy);
-}
-
 const dpt_kernel dpt_line_kernels[] = {
     {DPT_OP_REDUCE, reduce},
     {DPT_OP_REDUCE_GRADIENT, reduce_gradient},
     {DPT_OP_CUM_SUM, cum_sum},
     {DPT_OP_TOP_K, top_k},
-    {DPT_OP_LAYER_NORM, layer_norm},
-    {DPT_OP_LAYER_NORM_GRADIENT, layer_norm_gradient},
     {0},
 };
 #endif

@@ -161,7 +161,7 @@ static void distance_gradient(dpt_node *node)
 {
     dpt_tensor *a = dpt_input(node, "a", 1), *b = dpt_input(node, "b", 1), *dy = dpt_input(node, "dy", 1);
     dpt_tensor *difference = dpt_scratch(node, DPT_FLOAT, a->shape, 1);
-    dpt_add_binary(node, DPT_SUB, difference, (dpt_operand){a}, (dpt_operand){b});
+    dpt_add_binary(node, DPT_FUNCTION_sub, difference, (dpt_operand){a}, (dpt_operand){b});
     dpt_args args = {dpt_count(dy), .columns = dpt_count(a) / dpt_count(dy), .scale = 0.5, .alpha = 2};
     if (dpt_has_output(node, "da"))
         DPT_LAUNCH(node, spread, args, dpt_output(node, "da", 1), dy, difference);

@@ -201,7 +201,7 @@ dpt_norm dpt_norm_backward(dpt_node *node, int64_t block)
     n.masked = n.dy = dpt_input(node, "dy", block);
     n.saved_mean = dpt_input(node, "saved_mean", 1);
     n.saved_inv_std = dpt_input(node, "saved_inv_std", 1);
-    n.y = dpt_has_input(node, "y") ? dpt_narrow_input(node, "y", block) : NULL;
+    n.y = dpt_optional_input(node, "y", block);
     n.dy2 = dpt_optional_input(node, "dy2", block);
     n.whole_dscale = dpt_optional_input(node, "whole_dscale", 1);
     n.whole_dbias = dpt_optional_input(node, "whole_dbias", 1);

@@ -1,136 +1,128 @@
-/* Softmax, its loss, and accuracy. All work on plain layouts, and each row of a grid is a position with its own label.
- * A function that takes the STEP from one class to the next is inlined twice, since a step of 1 makes vector code. */
-#include "runtime/kernels/elements.h"
+/* Softmax, its loss, and accuracy. All work on plain layouts. Each row of a grid is a position with its own label, and
+ * the columns are the classes. */
 #include "runtime/kernels/labels.h"
+#include "runtime/kernels/scores.h"
 
-#define DPT_BY_STEP(function, ...)                                                                                     \
-    (s->inner == 1 ? function(s->classes, 1, __VA_ARGS__) : function(s->classes, s->inner, __VA_ARGS__))
-#define DPT_EACH_CLASS(k, clause) DPT_SIMD(clause) for (int64_t k = 0; k < classes; k++)
-
-/* e to the X, for X up to 0, as 2^n e^r. Unlike expf, a CPU's compiler can vectorise it. Below 1e-38 it gives 0. */
-DPT_PORTABLE float exp_of_negative(float x)
+DPT_RUN_CODE dpt_numbers classes_at(const dpt_args *a, dpt_numbers scores, int64_t position)
 {
-    float rounded = x * 1.44269504F + 12582912.0F, n = rounded - 12582912.0F; /* the low bits of `rounded` are n */
-    float r = x - n * 0.693359375F + n * 2.12194440e-4F;
-    float tail = ((1.9875691500e-4F * r + 1.3981999507e-3F) * r + 8.3334519073e-3F) * r + 4.1665795894e-2F;
-    float near_one = ((tail * r + 1.6666665459e-1F) * r + 0.5F) * (r * r) + r + 1;
-    return x < -87.0F ? 0 : near_one * dpt_float_of((dpt_bits_of(rounded) + 127) << 23);
+    const label_settings *s = DPT_SETTINGS(label_settings);
+    return dpt_from(scores, scores_start(s, position), s->inner);
 }
 
-/* Writes P, which may be X. Gives log(sum(exp(x))) less BASE. */
-DPT_PORTABLE float normalise(int64_t classes, int64_t step, float *p, const float *x, float base)
-{
-    float top = x[0], total = 0;
-    DPT_EACH_CLASS (k, reduction(max : top))
-        top = x[k * step] > top ? x[k * step] : top;
-    DPT_EACH_CLASS (k, reduction(+ : total)) {
-        float e = exp_of_negative(x[k * step] - top);
-        p[k * step] = e;
-        total += e;
-    }
-    float share = 1 / total;
-    DPT_EACH_CLASS (k, )
-        p[k * step] *= share;
-    return logf(total) + (top - base);
-}
-
-DPT_PORTABLE float mean_above(int64_t classes, int64_t step, const float *x, float base)
+DPT_RUN_CODE float mean_above(dpt_numbers x, float base, int64_t begin, int64_t end, int64_t stride)
 {
     float total = 0;
-    DPT_EACH_CLASS (k, reduction(+ : total))
-        total += x[k * step] - base;
-    return total / (float)classes;
+    DPT_RUNS (at, n) {
+        DPT_GET(xs, x, at, n);
+        DPT_LANES (i, n, reduction(+ : total))
+            total += xs[i] - base;
+    }
+    return dpt_row_sum(total) / (float)end;
 }
 
-/* The last three are for a loss, with an element for each position. Soft labels are floats, shaped like the scores. */
-DPT_MAP(softmax, float *ps, const float *xs, float *losses, const void *labels, const float *weights)
+/* 1 if the label is among the top_k, and otherwise 0. A NaN is above all. */
+DPT_RUN_CODE float hit_of(const label_settings *s, dpt_numbers x, int64_t label, int64_t begin, int64_t end,
+                          int64_t stride)
+{
+    if (label < 0)
+        return 0;
+    const float own = dpt_number(x, label);
+    const int32_t ties_high = s->ties_high;
+    int32_t above = 0;
+    DPT_RUNS (at, n) {
+        DPT_GET(xs, x, at, n);
+        const int32_t place = (int32_t)(label - at);
+        DPT_LANES (i, n, reduction(+ : above))
+            above += !(xs[i] <= own) + ((xs[i] == own) & (ties_high ? (int32_t)i > place : (int32_t)i < place));
+    }
+    return dpt_row_sum((float)above) < (float)s->top_k;
+}
+
+/* What the gradient of a position's loss is multiplied by. */
+DPT_RUN_CODE float loss_slope(const dpt_args *a, int64_t label, float weight, dpt_numbers dloss, dpt_numbers total)
+{
+    float divisor = total.data ? dpt_number(total, 0) : 1;
+    return label < 0 || divisor == 0 ? 0 : (float)a->scale * weight * dpt_number(dloss, 0) / divisor;
+}
+
+/* `losses`, `hits`, `labels` and `weights` have an element for each position. Given dloss, p gets the loss's gradient.
+ */
+DPT_ROW(softmax, dpt_numbers p, dpt_numbers x, dpt_numbers losses, dpt_numbers hits, dpt_numbers labels,
+        dpt_numbers weights, dpt_numbers dloss, dpt_numbers total)
 {
     const label_settings *s = DPT_SETTINGS(label_settings);
-    int64_t first = scores_start(s, row), label = !losses || s->soft ? -1 : label_at(a, (const int32_t *)labels, row);
-    const float *x = xs + first;
-    float own = label < 0 ? 0 : x[label * s->inner];
-    float others = label < 0 || s->smoothing == 0 ? 0 : s->smoothing * DPT_BY_STEP(mean_above, x, own);
-    float loss = DPT_BY_STEP(normalise, ps + first, x, own) - others;
-    if (!losses)
-        return;
-    loss = label < 0 ? 0 : loss;
-    for (int64_t at = first; s->soft && at < first + s->classes * s->inner; at += s->inner)
-        loss -= ((const float *)labels)[at] * logf(above_zero(ps[at]));
-    losses[row] = weights ? loss * weights[row] : loss;
+    dpt_softmax softmax = dpt_plain_softmax(classes_at(a, x, row));
+    int64_t label = softmax.label = labels.data ? label_at(a, (const int32_t *)labels.data, row) : -1;
+    float own = label < 0 ? 0 : dpt_number(softmax.x, label), weight = weights.data ? dpt_number(weights, row) : 1;
+    float hit = hits.data ? hit_of(s, softmax.x, label, begin, end, stride) : 0;
+    float others = label < 0 || s->smoothing == 0 ? 0 : s->smoothing * mean_above(softmax.x, own, begin, end, stride);
+    if (dloss.data) {
+        softmax.gain = loss_slope(a, label, weight, dloss, total);
+        softmax.less = softmax.gain * s->smoothing / (float)s->classes;
+        softmax.peak = softmax.gain * (1 - s->smoothing);
+    }
+    float loss = dpt_softmax_row(classes_at(a, p, row), &softmax, own, begin, end, stride) - others;
+    if (losses.data && DPT_LEADS_ROW)
+        ((float *)losses.data)[row] = (label < 0 ? 0 : loss) * weight;
+    if (hits.data && DPT_LEADS_ROW)
+        ((float *)hits.data)[row] = hit;
 }
 
-/* Scores that are all -inf give a P of NaN. A net that replaces those sends back zeros, and these must stay. */
-DPT_PORTABLE void normalise_gradient(int64_t classes, int64_t step, float *dx, const float *p, const float *dy)
+/* Soft labels are floats, shaped like the scores. */
+DPT_ROW(soft_losses, dpt_numbers losses, dpt_numbers p, dpt_numbers labels, dpt_numbers weights)
 {
-    float expected = 0, size = 0;
-    DPT_EACH_CLASS (k, reduction(+ : expected, size)) {
-        expected += p[k * step] * dy[k * step];
-        size += fabsf(dy[k * step]);
+    float loss = 0;
+    DPT_RUNS (at, n) {
+        DPT_GET(ps, classes_at(a, p, row), at, n);
+        DPT_GET(shares, classes_at(a, labels, row), at, n);
+        DPT_LANES (i, n, reduction(+ : loss))
+            loss -= shares[i] * logf(above_zero(ps[i]));
     }
-    DPT_EACH_CLASS (k, ) {
-        float slope = p[k * step] * (dy[k * step] - expected);
-        dx[k * step] = size == 0 ? 0 : slope;
-    }
+    loss = dpt_row_sum(loss);
+    if (DPT_LEADS_ROW)
+        ((float *)losses.data)[row] = weights.data ? loss * dpt_number(weights, row) : loss;
 }
 
-DPT_MAP(softmax_gradient, float *dx, const float *p, const float *dy)
+DPT_ROW(softmax_gradient, dpt_numbers dx, dpt_numbers p, dpt_numbers dy)
+{
+    dpt_softmax_row_gradient(classes_at(a, dx, row), classes_at(a, p, row), classes_at(a, dy, row), 1, begin, end,
+                             stride);
+}
+
+DPT_WIDE(softmax_loss_gradient, dpt_numbers dx, dpt_numbers p, dpt_numbers labels, dpt_numbers weights,
+         dpt_numbers dloss, dpt_numbers total)
 {
     const label_settings *s = DPT_SETTINGS(label_settings);
-    int64_t first = scores_start(s, row);
-    DPT_BY_STEP(normalise_gradient, dx + first, p + first, dy + first);
-}
-
-/* Columns are classes. */
-DPT_MAP(softmax_loss_gradient, float *dx, const float *p, const void *labels, const float *weights, const float *dloss,
-        const float *total_weight)
-{
-    const label_settings s = *DPT_SETTINGS(label_settings);
-    int64_t first = scores_start(&s, row), label = s.soft ? 0 : label_at(a, (const int32_t *)labels, row);
-    float total = total_weight ? *total_weight : 1, weight = weights ? weights[row] : 1;
-    float factor = label < 0 || total == 0 ? 0 : (float)a->scale * weight * *dloss / total;
-    float spread = s.smoothing / (float)s.classes, peak = 1 - s.smoothing + spread;
-    if (s.soft || s.inner > 1) {
-        DPT_EACH (k) {
-            int64_t at = first + k * s.inner;
-            dx[at] = factor * (p[at] - (s.soft ? ((const float *)labels)[at] : k == label ? peak : spread));
+    int64_t label = s->soft ? 0 : label_at(a, (const int32_t *)labels.data, row);
+    float factor = loss_slope(a, label, weights.data ? dpt_number(weights, row) : 1, dloss, total);
+    float spread = s->smoothing / (float)s->classes, peak = 1 - s->smoothing + spread;
+    dx = classes_at(a, dx, row);
+    DPT_RUNS (at, n) {
+        DPT_GET(ps, classes_at(a, p, row), at, n);
+        DPT_PLACE(dxs, dx, at);
+        if (s->soft) {
+            DPT_GET(shares, classes_at(a, labels, row), at, n);
+            DPT_LANES (i, n, )
+                dxs[i] = factor * (ps[i] - shares[i]);
+        } else {
+            DPT_LANES (i, n, )
+                dxs[i] = factor * (ps[i] - ((int32_t)i == (int32_t)(label - at) ? peak : spread));
         }
-        return;
+        dpt_put(dx, at, dxs, n);
     }
-    bool has_label = label >= begin && label < end;
-    float own = has_label ? p[first + label] : 0;
-    DPT_EACH (k)
-        dx[first + k] = factor * (p[first + k] - spread);
-    if (has_label)
-        dx[first + label] = factor * (own - peak);
 }
 
-/* How many of the scores are above OWN, or as high if TIES_COUNT. A NaN is above all. */
-DPT_PORTABLE int32_t count_above(int64_t classes, int64_t step, const float *x, float own, bool ties_count)
+DPT_ROW(hits, dpt_numbers y, dpt_numbers x, dpt_numbers labels)
 {
-    int32_t above = 0, ties = 0;
-    DPT_EACH_CLASS (k, reduction(+ : above, ties)) {
-        above += !(x[k * step] <= own);
-        ties += x[k * step] == own;
-    }
-    return ties_count ? above + ties : above;
-}
-
-DPT_PORTABLE int32_t rank_of(int64_t classes, int64_t step, const float *x, int64_t label, bool ties_high)
-{
-    float own = x[label * step];
-    return count_above(label, step, x, own, !ties_high) + (own != own) +
-           count_above(classes - label - 1, step, x + (label + 1) * step, own, ties_high);
-}
-
-/* 1 where the label is among the top_k, and otherwise 0. */
-DPT_MAP(hits, float *y, const float *scores, const int32_t *labels)
-{
-    const label_settings *s = DPT_SETTINGS(label_settings);
-    int64_t label = label_at(a, labels, row);
-    y[row] = (float)(label >= 0 && DPT_BY_STEP(rank_of, scores + scores_start(s, row), label, s->ties_high) < s->top_k);
+    float hit = hit_of(DPT_SETTINGS(label_settings), classes_at(a, x, row),
+                       label_at(a, (const int32_t *)labels.data, row), begin, end, stride);
+    if (DPT_LEADS_ROW)
+        ((float *)y.data)[row] = hit;
 }
 
 #ifndef DPT_FORMULAS_ONLY
+#include "runtime/kernels/products.h"
+
 /* The classes of SCORES, as the op's attributes say. */
 static label_settings classes_of(const dpt_node *node, const dpt_tensor *scores)
 {
@@ -144,12 +136,6 @@ static label_settings loss_settings(const dpt_node *node, const dpt_tensor *scor
     s.soft = dpt_plan_int(node->op, "label_prob");
     s.smoothing = dpt_plan_float(node->op, "label_smoothing");
     return s;
-}
-
-/* One item for each position. */
-static dpt_args by_position(const dpt_tensor *scores, label_settings s)
-{
-    return DPT_WITH(((dpt_args){dpt_count(scores) / s.classes, .groups = s.classes}), s);
 }
 
 /* How many positions the whole batch has. */
@@ -171,19 +157,19 @@ static void add_mean(dpt_node *node, const char *name, dpt_tensor *terms, double
     dpt_tensor *total = dpt_optional_input(node, "total", 1), *y = dpt_output(node, name, 1);
     dpt_add_sum_to(node, (dpt_operand){y}, terms, NULL, scale);
     if (total)
-        dpt_add_binary(node, DPT_DIV_OR_ZERO, y, (dpt_operand){y}, (dpt_operand){total});
+        dpt_add_binary(node, DPT_FUNCTION_div_or_zero, y, (dpt_operand){y}, (dpt_operand){total});
 }
 
 static void softmax(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", 1);
-    DPT_LAUNCH(node, softmax, by_position(x, classes_of(node, x)), dpt_output(node, "y", 1), x);
+    DPT_LAUNCH(node, softmax, by_class(x, classes_of(node, x), 1), dpt_output(node, "y", 1), x);
 }
 
 static void softmax_gradient(dpt_node *node)
 {
     dpt_tensor *y = dpt_input(node, "y", 1), *dy = dpt_input(node, "dy", 1);
-    DPT_LAUNCH(node, softmax_gradient, by_position(y, classes_of(node, y)), dpt_output(node, "dx", 1), y, dy);
+    DPT_LAUNCH(node, softmax_gradient, by_class(y, classes_of(node, y), 1), dpt_output(node, "dx", 1), y, dy);
 }
 
 static void softmax_with_loss(dpt_node *node)
@@ -191,9 +177,12 @@ static void softmax_with_loss(dpt_node *node)
     dpt_tensor *x = dpt_input(node, "x", 1), *labels = dpt_input(node, "label", 1),
                *weights = dpt_optional_input(node, "weights", 1);
     label_settings s = loss_settings(node, x);
-    dpt_args args = by_position(x, s);
+    dpt_args args = by_class(x, s, 1);
     dpt_tensor *losses = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(args.rows), 1);
-    DPT_LAUNCH(node, softmax, args, dpt_output(node, "p", 1), x, losses, labels, weights);
+    dpt_tensor *p = dpt_output(node, "p", 1);
+    DPT_LAUNCH(node, softmax, args, p, x, losses, NULL, s.soft ? NULL : labels, weights);
+    if (s.soft)
+        DPT_LAUNCH(node, soft_losses, args, losses, p, labels, weights);
     add_mean(node, "loss", losses, loss_factor(node, args.rows));
 }
 
@@ -207,24 +196,78 @@ static void softmax_with_loss_gradient(dpt_node *node)
                dpt_output(node, "dx", 1), p, labels, weights, dloss, total);
 }
 
+static void add_accuracy(dpt_node *node, const char *name, dpt_tensor *hits)
+{
+    add_mean(node, name, hits, dpt_has_input(node, "total") ? 1 : 1 / global_count(node, dpt_count(hits)));
+}
+
 static void accuracy(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", 1), *labels = dpt_input(node, "label", 1);
     label_settings s = classes_of(node, x);
     s.top_k = (int32_t)dpt_plan_int(node->op, "top_k");
     s.ties_high = dpt_plan_int(node->op, "ties_high");
-    dpt_args args = by_position(x, s);
+    dpt_args args = by_class(x, s, 1);
     dpt_tensor *hits = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(args.rows), 1);
     DPT_LAUNCH(node, hits, args, hits, x, labels);
-    add_mean(node, "y", hits, dpt_has_input(node, "total") ? 1 : 1 / global_count(node, args.rows));
+    add_accuracy(node, "y", hits);
+}
+
+/* A part's rows of the scores become their own gradient. They start on whole cache lines, as products like them to. */
+static void fc_loss(dpt_node *node)
+{
+    enum { ROW_UNIT = 64 };
+    const dpt_fc all = dpt_fc_of(node);
+    dpt_tensor *x = dpt_factor(node, "x"), *w = dpt_factor(node, "w"), *bias = dpt_optional_input(node, "bias", 1);
+    dpt_tensor *labels = dpt_input(node, "label", 1), *total = dpt_optional_input(node, "total", 1);
+    dpt_tensor *dloss = dpt_optional_input(node, "dloss", 1), *dw = dpt_optional_output(node, "dw", 1);
+    dpt_tensor *dbias = dpt_optional_output(node, "dbias", 1), *dx = dpt_optional_output(node, "dx", 1);
+    int64_t most = dpt_plan_int(node->op, "rows"), parts = most > 0 ? (all.m + most - 1) / most : 1;
+    int64_t each = (all.m + parts - 1) / parts, width = (int64_t)dpt_align((size_t)all.n, ROW_UNIT);
+    dpt_tensor *scores = dpt_scratch(node, dpt_product_type(node), DPT_SHAPE(each, width), 1);
+    dpt_tensor *losses = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(all.m), 1);
+    dpt_tensor *hits = dpt_has_output(node, "accuracy") ? dpt_scratch_like(node, losses, DPT_FLOAT) : NULL;
+    dpt_tensor *sums = dbias ? dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(width), 1) : NULL;
+    label_settings s = classes_along(node, dpt_part(node, scores, 0, all.n), 0, 1);
+    s.outer_stride = width;
+    s.top_k = 1;
+    s.smoothing = dpt_plan_float(node->op, "label_smoothing");
+    for (int64_t first = 0; first < all.m; first += each) {
+        dpt_fc fc = all;
+        fc.m = all.m - first < each ? all.m - first : each;
+        dpt_tensor *rows = dpt_part(node, x, first * fc.k, fc.m * fc.k);
+        dpt_tensor *own = dpt_view(node, scores, DPT_SHAPE(fc.m, width), 1);
+        dpt_matrices y = dpt_rows_of(own, width);
+        dpt_add_gemm(node, dpt_fc_y(fc, y, rows, w, bias));
+        dpt_args args = {fc.m, .columns = fc.n, .scale = loss_factor(node, all.m)};
+        DPT_LAUNCH(node, softmax, DPT_WITH(args, s), own, own, dpt_part(node, losses, first, fc.m),
+                   dpt_part(node, hits, first, fc.m), dpt_part(node, labels, first, fc.m), NULL, dloss, total);
+        if (dx)
+            dpt_add_gemm(node, dpt_fc_dx(fc, dpt_part(node, dx, first * fc.k, fc.m * fc.k), y, w));
+        if (dw) {
+            dpt_gemm gemm = dpt_fc_dw(fc, dw, y, rows);
+            gemm.adds = first > 0;
+            dpt_add_gemm(node, gemm);
+        }
+        if (dbias) {
+            dpt_operand share = {dpt_part(node, sums, 0, fc.n)}, so_far = {dpt_part(node, dbias, 0, fc.n)};
+            dpt_add_sum_to(node, dpt_by_channel(node, sums), own, NULL, 1);
+            dpt_add_binary(node, first ? DPT_FUNCTION_add : DPT_FUNCTION_copy, so_far.tensor, share, so_far);
+        }
+    }
+    if (dpt_has_output(node, "loss"))
+        add_mean(node, "loss", losses, loss_factor(node, all.m));
+    if (hits)
+        add_accuracy(node, "accuracy", hits);
 }
 
 const dpt_kernel dpt_softmax_kernels[] = {
-    {DPT_OP_SOFTMAX, softmax},
-    {DPT_OP_SOFTMAX_GRADIENT, softmax_gradient},
-    {DPT_OP_SOFTMAX_WITH_LOSS, softmax_with_loss},
-    {DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT, softmax_with_loss_gradient},
-    {DPT_OP_ACCURACY, accuracy},
+    {DPT_OP_SOFTMAX, softmax, 0, DPT_TAKES_NARROW},
+    {DPT_OP_SOFTMAX_GRADIENT, softmax_gradient, 0, DPT_TAKES_NARROW},
+    {DPT_OP_SOFTMAX_WITH_LOSS, softmax_with_loss, 0, DPT_TAKES_NARROW},
+    {DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT, softmax_with_loss_gradient, 0, DPT_TAKES_NARROW},
+    {DPT_OP_ACCURACY, accuracy, 0, DPT_TAKES_NARROW},
+    {DPT_OP_FC_LOSS, fc_loss, 0, DPT_TAKES_NARROW},
     {0},
 };
 #endif

@@ -4,7 +4,7 @@
 
 #include "runtime/kernels/formulas.h"
 
-enum { DPT_WALK_RANK = 8, DPT_WALKERS = 3 };
+enum { DPT_WALK_RANK = 9 /* the most axes, and a block of channels */, DPT_WALKERS = 4 };
 
 /* The last axis comes first. It is the columns of the grid, and the others are its rows. Zeroed, it has no axes. */
 typedef struct dpt_walk {
@@ -12,15 +12,17 @@ typedef struct dpt_walk {
     int64_t dims[DPT_WALK_RANK], strides[DPT_WALKERS][DPT_WALK_RANK];
 } dpt_walk;
 
-/* Where ROW starts in the tensor WALKER. */
-DPT_PORTABLE int64_t dpt_walk_start(const dpt_walk *walk, int walker, int64_t row)
+/* Where ROW starts in each tensor. */
+DPT_PORTABLE void dpt_walk_starts(const dpt_walk *walk, int64_t row, int64_t out_starts[DPT_WALKERS])
 {
-    int64_t start = 0;
+    for (int walker = 0; walker < DPT_WALKERS; walker++)
+        out_starts[walker] = 0;
     for (int axis = 1; axis < walk->rank; axis++) {
-        start += row % walk->dims[axis] * walk->strides[walker][axis];
-        row /= walk->dims[axis];
+        int64_t rest = axis + 1 < walk->rank ? row / walk->dims[axis] : 0;
+        for (int walker = 0; walker < DPT_WALKERS; walker++)
+            out_starts[walker] += (row - rest * walk->dims[axis]) * walk->strides[walker][axis];
+        row = rest;
     }
-    return start;
 }
 
 /* Puts an axis before those that it has, or merges it with the first if every tensor runs straight on. */

@@ -1,24 +1,29 @@
 /* Ops that move data about. Most are views, which cost nothing. */
-#include "runtime/kernels/elements.h"
+#include "runtime/kernels/runs.h"
 
-DPT_MAP(copy, float *y, const float *x)
+DPT_RUN_CODE void copy_runs(dpt_numbers y, dpt_numbers x, int64_t begin, int64_t end, int64_t stride)
 {
-    y += row * a->copy.to_stride;
-    x += row * a->copy.from_stride;
-    DPT_EACH (i)
-        y[i] = x[i];
+    DPT_RUNS (at, n) {
+        DPT_GET(xs, x, at, n);
+        dpt_put(y, at, xs, n);
+    }
+}
+
+DPT_WIDE(copy, dpt_numbers y, dpt_numbers x)
+{
+    copy_runs(dpt_from(y, row * a->copy.to_stride, 1), dpt_from(x, row * a->copy.from_stride, 1), begin, end, stride);
 }
 
 DPT_MAP(cast, void *y, const void *x)
 {
     int64_t to = row * a->copy.to_stride, from = row * a->copy.from_stride;
-    if (a->copy.from_type == DPT_AS_UINT8 && a->copy.to_type == DPT_AS_FLOAT) {
+    if (a->types[1] == DPT_UINT8 && a->types[0] == DPT_FLOAT) {
         DPT_EACH (i)
             ((float *)y)[to + i] = ((const uint8_t *)x)[from + i];
         return;
     }
     for (int64_t i = begin; i < end; i++)
-        dpt_store(y, a->copy.to_type, to + i, dpt_load(x, a->copy.from_type, from + i));
+        dpt_store(y, a->types[0], to + i, dpt_load(x, a->types[1], from + i));
 }
 
 /* Where the first pixel of a plane lies; planes count through samples and channels. The next is `block` further. */
@@ -28,31 +33,11 @@ DPT_PORTABLE int64_t plane_start(int64_t plane, int64_t pixels, int64_t block)
 }
 
 /* From one layout to another. Rows are planes, and columns pixels. */
-DPT_MAP(reorder, float *y, const float *x)
+DPT_WIDE(reorder, dpt_numbers y, dpt_numbers x)
 {
     int64_t pixels = a->reorder.to.pixels, to = a->reorder.to.block, from = a->reorder.from_block;
-    y += plane_start(row, pixels, to);
-    x += plane_start(row, pixels, from);
-    DPT_EACH (i)
-        y[i * to] = x[i * from];
-}
-
-DPT_MAP(round_to_bf16, float *y, const float *x)
-{
-    DPT_EACH (i)
-        y[i] = dpt_widen(DPT_IN_BF16, dpt_narrow(DPT_IN_BF16, x[i]));
-}
-
-DPT_MAP(narrow, uint16_t *y, const float *x)
-{
-    DPT_EACH (i)
-        y[i] = dpt_narrow(a->precision, x[i]);
-}
-
-DPT_MAP(widen, float *y, const uint16_t *x)
-{
-    DPT_EACH (i)
-        y[i] = dpt_widen(a->precision, x[i]);
+    copy_runs(dpt_from(y, plane_start(row, pixels, to), to), dpt_from(x, plane_start(row, pixels, from), from), begin,
+              end, stride);
 }
 
 #ifndef DPT_FORMULAS_ONLY
@@ -132,18 +117,18 @@ static void concat_or_split(dpt_node *node)
 }
 
 const dpt_kernel dpt_tensor_kernels[] = {
-    {DPT_OP_COPY, copy},
-    {DPT_OP_STOP_GRADIENT, copy},
-    {DPT_OP_RESHAPE, reshape},
-    {DPT_OP_FLATTEN, reshape},
-    {DPT_OP_RESIZE_LIKE, reshape},
-    {DPT_OP_NHWC2NCHW, to_channels_first},
-    {DPT_OP_NCHW2NHWC, to_channels_last},
+    {DPT_OP_COPY, copy, 0, DPT_TAKES_NARROW},
+    {DPT_OP_STOP_GRADIENT, copy, 0, DPT_TAKES_NARROW},
+    {DPT_OP_RESHAPE, reshape, 0, DPT_TAKES_NARROW},
+    {DPT_OP_FLATTEN, reshape, 0, DPT_TAKES_NARROW},
+    {DPT_OP_RESIZE_LIKE, reshape, 0, DPT_TAKES_NARROW},
+    {DPT_OP_NHWC2NCHW, to_channels_first, 0, DPT_TAKES_NARROW},
+    {DPT_OP_NCHW2NHWC, to_channels_last, 0, DPT_TAKES_NARROW},
     {DPT_OP_CAST, cast},
     {DPT_OP_TAKE_ROWS, take_rows},
     {DPT_OP_PAD_ROWS, pad_rows},
-    {DPT_OP_CONCAT, concat_or_split, true},
-    {DPT_OP_SPLIT, concat_or_split, false},
+    {DPT_OP_CONCAT, concat_or_split, true, DPT_TAKES_NARROW},
+    {DPT_OP_SPLIT, concat_or_split, false, DPT_TAKES_NARROW},
     {0},
 };
 #endif

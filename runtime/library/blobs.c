@@ -12,7 +12,7 @@ enum {
 
 static void add(dpt_runner *r, dpt_blob_kind kind, size_t index, const char *name, Dpt__Type type, dpt_shape shape)
 {
-    static const char *const types[DPT_TYPE_COUNT] = {NULL, "float32", "int32", "int64", "uint8", "float64"};
+    static const char *const types[DPT_STORED_TYPES] = {NULL, "float32", "int32", "int64", "uint8", "float64"};
     if (!types[type] || !dpt_shape_known(&shape))
         return;
     dpt_bound_blob *bound = DPT_NEW(&r->arena, dpt_bound_blob, 1);

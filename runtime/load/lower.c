@@ -95,6 +95,7 @@ static dpt_status add_op(builder *b)
         return dpt_error("there is no kernel for '%s'; upgrade dpt", node->op->type);
     guard_shared_weights(b);
     node->variant = kernel.variant;
+    node->takes_narrow = kernel.takes_narrow;
     node->asked = DPT_NEW(node->arena, dpt_tensor *, node->op->n_inputs);
     kernel.prepare(node);
     dpt_node_finish(node);

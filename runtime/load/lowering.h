@@ -13,7 +13,7 @@ typedef struct dpt_lowering {
 
 /* The value at that index of the program, in the layout BLOCK. */
 dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block);
-/* Copies into place any output that has its own memory and was written elsewhere, in another layout. */
+/* Copies into place any output that was written in another type, or in another layout than its own memory has. */
 void dpt_node_finish(dpt_node *node);
 
 /* Gives each buffer an offset, so that those that are in use at the same time do not overlap. They must be in the order

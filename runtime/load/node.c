@@ -90,6 +90,12 @@ dpt_type dpt_input_type(dpt_node *node, const char *name)
     return value >= 0 ? (dpt_type)value_at(node, value)->type : malformed(node)->type;
 }
 
+dpt_type dpt_output_type(dpt_node *node, const char *name)
+{
+    int32_t value = output_of(node, name);
+    return value >= 0 ? (dpt_type)value_at(node, value)->type : malformed(node)->type;
+}
+
 dpt_shape dpt_output_shape(dpt_node *node, const char *name)
 {
     return shape_of(node, output_of(node, name));
@@ -160,12 +166,18 @@ dpt_tensor *dpt_scratch(dpt_node *node, dpt_type type, dpt_shape shape, int64_t 
     return tensor_in(node, buffer, type, shape, block);
 }
 
-dpt_tensor *dpt_narrow_scratch(dpt_node *node, const dpt_tensor *like)
+dpt_tensor *dpt_scratch_like(dpt_node *node, const dpt_tensor *like, dpt_type type)
 {
-    dpt_tensor *tensor = dpt_scratch(node, DPT_FLOAT, like->shape, like->block);
-    tensor->is_narrow = true;
-    tensor->buffer->size_bytes /= 2;
-    return tensor;
+    return dpt_scratch(node, type, like->shape, like->block);
+}
+
+dpt_tensor *dpt_in_type(dpt_node *node, dpt_tensor *tensor, dpt_type type)
+{
+    if (!tensor || tensor->type == type)
+        return tensor;
+    dpt_tensor *copy = dpt_scratch_like(node, tensor, type);
+    dpt_add_copy(node, copy, tensor);
+    return copy;
 }
 
 dpt_tensor *dpt_view(dpt_node *node, const dpt_tensor *tensor, dpt_shape shape, int64_t block)
@@ -192,17 +204,15 @@ static dpt_tensor *hold(const dpt_node *node, dpt_tensor *tensor, int32_t value)
     return tensor;
 }
 
-dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block)
+/* Nothing may write over the copy before the op UNTIL. */
+static dpt_tensor *copy_of(dpt_node *node, dpt_tensor *written, dpt_type type, int64_t block, size_t until)
 {
-    dpt_tensor *written = node->lowering->tensors[index];
-    if (!written)
-        return malformed(node);
-    written->is_read = true;
     block = dpt_image_of(&written->shape, block).block;
     for (dpt_tensor *copy = written; copy; copy = copy->other_layout)
-        if (copy->block == block)
+        if (copy->block == block && copy->type == type)
             return touch(node, copy);
-    dpt_tensor *copy = hold(node, dpt_scratch(node, written->type, written->shape, block), index);
+    dpt_tensor *copy = dpt_scratch(node, type, written->shape, block);
+    copy->buffer->wanted_until = until;
     dpt_add_copy(node, copy, touch(node, written));
     /* A copy made for an update op is not there in the batches that skip those. */
     if (!node->op || node->op->role != DPT__ROLE__UPDATE) {
@@ -212,26 +222,35 @@ dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block)
     return copy;
 }
 
+dpt_tensor *dpt_input_as(dpt_node *node, dpt_tensor *input, dpt_type type, int64_t block)
+{
+    return copy_of(node, input, type, block, SIZE_MAX);
+}
+
+dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block)
+{
+    dpt_tensor *written = node->lowering->tensors[index];
+    return written ? copy_of(node, written, written->type, block, node->lowering->last_read[index]) : malformed(node);
+}
+
+static dpt_type as_kernel_takes(const dpt_node *node, dpt_type type)
+{
+    return dpt_is_narrow(type) && !node->takes_narrow ? DPT_FLOAT : type;
+}
+
 dpt_tensor *dpt_input(dpt_node *node, const char *name, int64_t block)
 {
     int32_t value = input_of(node, name);
     if (value < 0)
         return malformed(node);
-    return node->asked[index_of(node->signature->inputs, name)] = dpt_node_value(node, value, block);
+    dpt_tensor *tensor = dpt_node_value(node, value, block);
+    tensor = dpt_in_type(node, tensor, as_kernel_takes(node, tensor->type));
+    return node->asked[index_of(node->signature->inputs, name)] = tensor;
 }
 
 dpt_tensor *dpt_optional_input(dpt_node *node, const char *name, int64_t block)
 {
     return dpt_has_input(node, name) ? dpt_input(node, name, block) : NULL;
-}
-
-dpt_tensor *dpt_narrow_input(dpt_node *node, const char *name, int64_t block)
-{
-    const dpt_tensor *written = written_to(node, input_of(node, name));
-    if (!written || !written->narrow || written->block != dpt_image_of(&written->shape, block).block)
-        return dpt_input(node, name, block);
-    written->narrow->is_read = true;
-    return touch(node, written->narrow);
 }
 
 dpt_tensor *dpt_input_companion(dpt_node *node, const char *name)
@@ -273,12 +292,12 @@ static dpt_tensor *place_output(dpt_node *node, const char *name, int64_t block,
     if (value < 0)
         return malformed(node);
     const dpt_slot *slot = output_slot(node, name);
-    dpt_type type = (dpt_type)value_at(node, value)->type;
+    dpt_type type = as_kernel_takes(node, (dpt_type)value_at(node, value)->type);
     dpt_shape shape = shape_of(node, value);
     dpt_tensor *tensor = dpt_image_of(&shape, block).block == 1 ? node->lowering->bindings->values[value] : NULL;
     for (size_t i = 0; !tensor && i < candidates; i++) {
         const dpt_tensor *over = asked_for(node, slot->overwrites[i]);
-        if (may_overwrite(node, over, dpt_size_bytes(type, &shape)))
+        if (may_overwrite(node, over, dpt_size_bytes(type, &shape)) && dpt_type_size(over->type) == dpt_type_size(type))
             tensor = tensor_in(node, over->buffer, type, shape, block);
     }
     tensor = tensor ? tensor : dpt_scratch(node, type, shape, block);
@@ -304,15 +323,6 @@ dpt_tensor *dpt_output_apart(dpt_node *node, const char *name, int64_t block)
     return place_output(node, name, block, 0);
 }
 
-void dpt_offer_narrow(dpt_node *node, const char *name)
-{
-    int32_t value = output_of(node, name);
-    if (node->status || value < 0 || node->lowering->bindings->values[value])
-        return;
-    dpt_tensor *output = node->lowering->tensors[value];
-    output->narrow = dpt_narrow_scratch(node, output);
-}
-
 /* A view of state would change with it, and a view of a bucket when that is summed. */
 void dpt_output_view(dpt_node *node, const char *name, int64_t block)
 {
@@ -331,9 +341,13 @@ void dpt_node_finish(dpt_node *node)
 {
     for (size_t i = 0; i < node->op->n_outputs; i++) {
         int32_t value = node->op->outputs[i];
-        dpt_tensor *home = value < 0 ? NULL : node->lowering->bindings->values[value];
-        if (home && node->lowering->tensors[value] && node->lowering->tensors[value] != home) {
-            dpt_add_copy(node, home, node->lowering->tensors[value]);
+        dpt_tensor *written = written_to(node, value), *home = written ? node->lowering->bindings->values[value] : NULL;
+        if (written && !home && written->type != (dpt_type)value_at(node, value)->type) {
+            home = hold(node, dpt_scratch_like(node, written, (dpt_type)value_at(node, value)->type), value);
+            home->companion = written->companion;
+        }
+        if (home && written != home) {
+            dpt_add_copy(node, home, written);
             node->lowering->tensors[value] = home;
         }
     }
@@ -370,14 +384,16 @@ void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tens
     l->args.columns += !args.columns;
     l->args.traffic = dpt_traffic_of(node, operands);
     memcpy(l->operands, operands, sizeof l->operands);
+    for (size_t i = 0; i < DPT_MAX_OPERANDS; i++)
+        l->args.types[i] = (uint8_t)(operands[i] ? operands[i]->type : DPT_HANDLE);
     dpt_add_task(node, (dpt_task){run_launch, .state = l});
 }
 
 void dpt_add_row_copy(dpt_node *node, dpt_tensor *to, int64_t to_stride, dpt_tensor *from, int64_t from_stride,
                       int64_t rows, int64_t columns)
 {
-    dpt_args args = {rows, .columns = columns, .copy = {to_stride, from_stride, to->type, from->type}};
-    DPT_LAUNCH_ID(node, to->type == DPT_FLOAT && from->type == DPT_FLOAT ? DPT_F_copy : DPT_F_cast, args, to, from);
+    dpt_args args = {rows, .columns = columns, .copy = {to_stride, from_stride}};
+    DPT_LAUNCH_ID(node, dpt_is_float(to->type) && dpt_is_float(from->type) ? DPT_F_copy : DPT_F_cast, args, to, from);
 }
 
 void dpt_add_copy(dpt_node *node, dpt_tensor *to, dpt_tensor *from)

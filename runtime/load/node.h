@@ -26,10 +26,7 @@ struct dpt_tensor {
     bool is_sliced;             /* only `slice_count` elements, from `slice_first` on, mean anything here */
     int64_t slice_first, slice_count;
     dpt_tensor *companion;    /* what its kernel left for its gradient's */
-    dpt_tensor *other_layout; /* a list of the same value's copies */
-    dpt_tensor *narrow;       /* the copy in bf16 that its writer offers */
-    bool is_narrow;           /* its floats are held in 16 bits */
-    bool is_read;             /* by a later node, or as an output */
+    dpt_tensor *other_layout; /* a list of the same value's copies, in other layouts and types */
 };
 
 typedef struct dpt_task dpt_task;
@@ -48,6 +45,7 @@ struct dpt_node {
     const dpt_signature *signature;
     int index; /* of the op in its program */
     int variant;
+    bool takes_narrow;
     dpt_tensor **asked; /* by input index: what the kernel was last given */
     const dpt_plan *plan;
     dpt_device *device;
@@ -78,6 +76,7 @@ bool dpt_has_output(const dpt_node *node, const char *name);
 dpt_shape dpt_input_shape(dpt_node *node, const char *name);
 dpt_shape dpt_output_shape(dpt_node *node, const char *name);
 dpt_type dpt_input_type(dpt_node *node, const char *name);
+dpt_type dpt_output_type(dpt_node *node, const char *name);
 /* The layout that its writer gave it. */
 int64_t dpt_input_block(const dpt_node *node, const char *name);
 /* The first layout among the inputs that is not plain, or 1. */
@@ -94,8 +93,6 @@ dpt_share dpt_output_share(dpt_node *node, const char *name);
 /* In the layout BLOCK, reordered if need be. The optional forms give NULL for an absent operand. */
 dpt_tensor *dpt_input(dpt_node *node, const char *name, int64_t block);
 dpt_tensor *dpt_optional_input(dpt_node *node, const char *name, int64_t block);
-/* The same, or the copy in bf16 if its writer offers one in that layout. */
-dpt_tensor *dpt_narrow_input(dpt_node *node, const char *name, int64_t block);
 /* What the input's writer left as its companion, or NULL. */
 dpt_tensor *dpt_input_companion(dpt_node *node, const char *name);
 /* If nothing else needs it, it takes the memory of an input that its signature `overwrites` and that the kernel has
@@ -107,12 +104,14 @@ dpt_tensor *dpt_output_apart(dpt_node *node, const char *name, int64_t block);
 /* The output is the bytes of the input that it is a `view_of`, as the kernel asked for that, read in the layout BLOCK.
  * It is copied only if it must be. */
 void dpt_output_view(dpt_node *node, const char *name, int64_t block);
-/* Gives the output, if it can have one, a `narrow` copy. The task must then write whichever of the two `is_read`. */
-void dpt_offer_narrow(dpt_node *node, const char *name);
 
 /* Memory for this node alone, unless it becomes a companion. */
 dpt_tensor *dpt_scratch(dpt_node *node, dpt_type type, dpt_shape shape, int64_t block);
-dpt_tensor *dpt_narrow_scratch(dpt_node *node, const dpt_tensor *like);
+dpt_tensor *dpt_scratch_like(dpt_node *node, const dpt_tensor *like, dpt_type type);
+/* TENSOR, or if it has another type a copy, for this node alone. NULL if TENSOR is. */
+dpt_tensor *dpt_in_type(dpt_node *node, dpt_tensor *tensor, dpt_type type);
+/* INPUT, as dpt_input gave it, in that type and layout. A copy is made once, and serves later nodes too. */
+dpt_tensor *dpt_input_as(dpt_node *node, dpt_tensor *input, dpt_type type, int64_t block);
 /* The same memory, read another way. */
 dpt_tensor *dpt_view(dpt_node *node, const dpt_tensor *tensor, dpt_shape shape, int64_t block);
 /* COUNT elements of TENSOR from FIRST on; NULL if TENSOR is. */
@@ -128,7 +127,7 @@ void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tens
 /* Copies ROWS runs of COLUMNS elements, which lie a stride apart in each tensor, and converts their type. */
 void dpt_add_row_copy(dpt_node *node, dpt_tensor *to, int64_t to_stride, dpt_tensor *from, int64_t from_stride,
                       int64_t rows, int64_t columns);
-/* Gives TO the value of FROM, whatever their layouts. Does nothing if they are the same memory. */
+/* Gives TO the value of FROM, whatever their layouts and types. Does nothing if they are the same memory. */
 void dpt_add_copy(dpt_node *node, dpt_tensor *to, dpt_tensor *from);
 
 #endif

@@ -34,7 +34,7 @@ dpt_traffic dpt_traffic_of(const dpt_node *node, dpt_tensor *const operands[DPT_
         const dpt_tensor *tensor = operands[i];
         if (!tensor)
             continue;
-        size_t size_bytes = dpt_size_bytes(tensor->type, &tensor->shape) / (tensor->is_narrow ? 2 : 1);
+        size_t size_bytes = dpt_size_bytes(tensor->type, &tensor->shape);
         traffic.moved_bytes += size_bytes;
         if (is_given_twice(operands, tensor))
             continue;

@@ -247,7 +247,8 @@ static void check_function(dpt_function function)
 static void check_primitives(void)
 {
     for (dpt_function function = 0; function < DPT_FUNCTION_COUNT; function++)
-        check_function(function);
+        if (islower(*dpt_function_name(function))) /* the others are checked as ops */
+            check_function(function);
     check_all(DPT_OP_MAP, TENSORS(noise(DPT_SHAPE(3, 1)), noise(DPT_SHAPE(2, 1, 5))),
               DPT_ATTRS(DPT_TEXT("function", "mul")));
     check_rule(DPT_OP_MAP, TENSORS(labels(ROWS, 2), noise(DPT_SHAPE(5)), scalar(2)),
@@ -260,6 +261,14 @@ static void check_primitives(void)
     for (int rms = 0; rms < 2; rms++)
         check_all(DPT_OP_LAYER_NORM, TENSORS(spaced(ROWS, 0)),
                   DPT_ATTRS(DPT_INT("rms", rms), DPT_NUMBER("epsilon", 0.1)));
+    check_all(DPT_OP_LAYER_NORM, TENSORS(spaced(ROWS, 0), noise(DPT_SHAPE(5)), noise(DPT_SHAPE(5)), noise(ROWS)),
+              DPT_ATTRS(DPT_NUMBER("epsilon", 0.1)));
+    dpt_attrs heads = DPT_ATTRS(DPT_INT("heads", 2), DPT_NUMBER("scale", 0.75));
+    check_all(DPT_OP_ATTENTION, TENSORS(noise(DPT_SHAPE(2, 3, 12))), heads);
+    check_rule(DPT_OP_ATTENTION,
+               TENSORS(noise(DPT_SHAPE(2, 3, 4)), noise(DPT_SHAPE(2, 2, 4)), noise(DPT_SHAPE(2, 2, 6)),
+                       noise(DPT_SHAPE(2, 1, 1, 2))),
+               heads, 7, 1);
 }
 
 /* For a rule with no case above. A long sum of floats would drown the differences. */

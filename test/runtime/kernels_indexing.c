@@ -128,7 +128,7 @@ static void test_type(dpt_type type)
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
-    for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+    for (dpt_type type = DPT_FLOAT; type < DPT_STORED_TYPES; type++)
         test_type(type);
     test_transpose(noise(LARGE), DPT_SHAPE(0, 2, 1, 3));
     test_transpose(noise(LARGE), DPT_SHAPE(3, 2, 0, 1));

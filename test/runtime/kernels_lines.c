@@ -95,29 +95,6 @@ static void test_top_k(tensor *x, int axis, int64_t k, bool largest)
               TENSORS(y));
 }
 
-static void test_layer_norm(tensor *x, bool rms, double epsilon)
-{
-    int axis = x->shape.rank - 1;
-    int64_t size = x->shape.dims[axis];
-    tensor *y = zeros(x->shape), *inv_std = resized(x, axis, 1), *dy = noise(x->shape), *dx = zeros(x->shape);
-    EACH (line, inv_std) {
-        const int64_t first = line * size, end = first + size;
-        double mean = rms ? 0 : reduced("sum", x, axis, line, -1) / (double)size, variance = 0;
-        for (int64_t i = first; i < end; i++)
-            variance += pow(x->at[i] - mean, 2) / (double)size;
-        inv_std->at[line] = pow(variance + epsilon, -0.5);
-        for (int64_t i = first; i < end; i++)
-            y->at[i] = (x->at[i] - mean) * inv_std->at[line];
-        for (int64_t i = first; i < end; i++)
-            for (int64_t j = first; j < end; j++)
-                dx->at[i] += dy->at[j] * inv_std->at[line] * ((i == j) - (!rms + y->at[i] * y->at[j]) / (double)size);
-    }
-    dpt_attrs attrs = DPT_ATTRS(DPT_NUMBER("epsilon", epsilon), DPT_INT("rms", rms));
-    expect_op(DPT_OP_LAYER_NORM, TENSORS(x), attrs, TENSORS(y, inv_std));
-    expect_op(DPT_OP_LAYER_NORM, TENSORS(x), attrs, TENSORS(y));
-    expect_op(DPT_OP_LAYER_NORM_GRADIENT, TENSORS(y, inv_std, dy), attrs, TENSORS(dx));
-}
-
 static void test_all(tensor *x, int axis, bool has_gradient)
 {
     test_reduce("sum", x, axis, false);
@@ -135,7 +112,7 @@ int main(int argc, char **argv)
     rig_begin(argc, argv);
     test_all(noise(LARGE), 2, true);
     /* So few values give ties, and zeros in a product. */
-    for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+    for (dpt_type type = DPT_FLOAT; type < DPT_STORED_TYPES; type++)
         for (int axis = 0; axis < 3; axis++)
             test_all(typed(type, labels(DPT_SHAPE(3, 5, 4), 3)), axis, type == DPT_FLOAT);
     test_all(noise(DPT_SHAPE(3, 1)), 1, true);
@@ -144,11 +121,6 @@ int main(int argc, char **argv)
     test_all(flawed, 1, false);
     test_top_k(flawed, 1, 5, false);
     test_cum_sum(typed(DPT_INT64, labels(DPT_SHAPE(9), 1LL << 40)), 0, false);
-    for (int rms = 0; rms < 2; rms++) {
-        test_layer_norm(noise(LARGE), rms, 1e-5);
-        test_layer_norm(between(DPT_SHAPE(3, 301), 50, 52), rms, 0.25);
-        test_layer_norm(noise(DPT_SHAPE(1)), rms, 0.25);
-    }
     rig_check_rows(DPT_OP_REDUCE, DPT_OP_MAT_MUL);
     return rig_end();
 }

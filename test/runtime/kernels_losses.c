@@ -223,6 +223,6 @@ int main(int argc, char **argv)
     test_softmax(DPT_SHAPE(2, 16, 3, 5), 2, 4, 0);
     test_softmax(DPT_SHAPE(33000, 2), 1, 2, 0);
     test_masked_softmax();
-    rig_check_rows(DPT_OP_SOFTMAX, DPT_OP_CREATE_MUTEX);
+    rig_check_rows(DPT_OP_SOFTMAX, DPT_OP_LAYER_NORM);
     return rig_end();
 }

@@ -23,6 +23,8 @@ static double defined(dpt_function function, const double x[OPERANDS])
 {
     const double a = x[A], b = x[B], c = x[C], pi = 4 * atan(1);
     switch (function) {
+        DEFINE(div_or_zero, b == 0 ? 0 : a / b);
+        DEFINE(scale, a * b + c);
         DEFINE(copy, a);
         DEFINE(abs, fabs(a));
         DEFINE(exp, exp(a));
@@ -111,6 +113,8 @@ static void test_lines(void)
     for (dpt_function line = 0; line < DPT_FUNCTION_COUNT; line++) {
         char name[64];
         size_t length = strlen(dpt_function_name(line));
+        if (isupper(*dpt_function_name(line))) /* it is tested as an op */
+            continue;
         if (!dpt_function_reads(line, "dy")) {
             test_line(line, line, NULL);
             continue;
@@ -216,8 +220,8 @@ static void test_integers(void)
     for (size_t i = 0; i < DPT_COUNT(functions); i++)
         test_map(functions[i], TENSORS(large, small), large->shape, DPT_INT64);
     tensor *x = labels(DPT_SHAPE(37), 100);
-    for (dpt_type from = DPT_FLOAT; from < DPT_TYPE_COUNT; from++)
-        for (dpt_type to = DPT_FLOAT; to < DPT_TYPE_COUNT; to++)
+    for (dpt_type from = DPT_FLOAT; from < DPT_STORED_TYPES; from++)
+        for (dpt_type to = DPT_FLOAT; to < DPT_STORED_TYPES; to++)
             test_map(DPT_FUNCTION_add, TENSORS(typed(from, copy_of(x)), x), x->shape, to);
 }
 
@@ -232,6 +236,21 @@ static void test_refusals(void)
     expect_refusal(DPT_OP_MAP, TENSORS(x, noise(DPT_SHAPE(2))), DPT_ATTRS(DPT_TEXT("function", "add")), "line up");
 }
 
+/* Rows that are longer than a run, and end within one. */
+static void test_chain(void)
+{
+    tensor *u = noise(DPT_SHAPE(3, 2, 301)), *v = noise(DPT_SHAPE(2, 1)), *w = noise(DPT_SHAPE(301));
+    tensor *y = zeros(u->shape);
+    EACH (i, y)
+        y->at[i] = u->at[i] - tanh(0.5 * u->at[i] * stretched(v, &y->shape, i) + 2) * stretched(w, &y->shape, i);
+    const float constants[] = {0, 0, 0, 0, 0, 0.5F, 2};
+    dpt_attrs attrs = DPT_ATTRS(DPT_TEXT("functions", "mul scale TANH mul sub"),
+                                INTS("sources", 3, 4, 0, 0, 2, 1, 1, 0, 2, 0, 0, 0, 5, 2, 0, 0, 3, 2, 0, 0),
+                                DPT_FLOATS("constants", constants, DPT_COUNT(constants)));
+    expect_op(DPT_OP_CHAIN, TENSORS(u, v, w), attrs, TENSORS(y));
+    expect_refusal(DPT_OP_CHAIN, TENSORS(u, v), attrs, "'mul' reads an operand that is absent");
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
@@ -240,6 +259,7 @@ int main(int argc, char **argv)
     test_broadcasts();
     test_integers();
     test_refusals();
+    test_chain();
     rig_check_rows(DPT_OP_MAP, DPT_OP_REDUCE);
     return rig_end();
 }

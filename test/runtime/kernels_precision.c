@@ -7,7 +7,7 @@
 #include "test/support/rig.h"
 
 /* Every finite number has the value that its fields give, and is the nearest up to the midpoint with the next. */
-static void test_format(dpt_precision type, int fraction_bits, int bias)
+static void test_format(dpt_type type, int fraction_bits, int bias)
 {
     uint32_t one = 1U << fraction_bits, infinity = 0x8000U - one;
     for (uint32_t bits = 0; bits < infinity; bits++) {
@@ -174,8 +174,8 @@ static void test_batch_does_not_matter(void)
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
-    test_format(DPT_IN_BF16, 7, 127);
-    test_format(DPT_IN_FLOAT16, 10, 15);
+    test_format(DPT_BF16, 7, 127);
+    test_format(DPT_FLOAT16, 10, 15);
     test_mat_muls("float");
     test_products("bf16");
     if (argc > 1 && dpt_equal(argv[1], "cuda"))

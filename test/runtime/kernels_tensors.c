@@ -47,8 +47,8 @@ static void test_views(void)
 static void test_casts(void)
 {
     tensor *small = labels(DPT_SHAPE(37), 256), *x = between(DPT_SHAPE(2, 32, 3, 5), -9, 9), *whole = copy_of(x);
-    for (dpt_type from = DPT_FLOAT; from < DPT_TYPE_COUNT; from++)
-        for (dpt_type to = DPT_FLOAT; to < DPT_TYPE_COUNT; to++)
+    for (dpt_type from = DPT_FLOAT; from < DPT_STORED_TYPES; from++)
+        for (dpt_type to = DPT_FLOAT; to < DPT_STORED_TYPES; to++)
             expect_op(DPT_OP_CAST, TENSORS(typed(from, copy_of(small))), DPT_ATTRS(DPT_TEXT("to", dpt_type_name(to))),
                       TENSORS(typed(to, copy_of(small))));
     EACH (i, whole)
@@ -156,12 +156,12 @@ int main(int argc, char **argv)
     test_concat(DPT_FLOAT, DPT_SHAPE(2, 12, 3, 5), 1, 4, 4);
     test_concat(DPT_FLOAT, DPT_SHAPE(5, 32, 3, 5), 0, 2, 1);
     test_concat(DPT_FLOAT, DPT_SHAPE(2, 32, 3, 5), 3, 1, 3);
-    for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+    for (dpt_type type = DPT_FLOAT; type < DPT_STORED_TYPES; type++)
         test_concat(type, DPT_SHAPE(4, 9), 1, 2, 3);
     test_views();
     test_casts();
     test_take_rows();
-    for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+    for (dpt_type type = DPT_FLOAT; type < DPT_STORED_TYPES; type++)
         test_pad_rows(type);
     test_constants();
     test_given();

@@ -45,7 +45,7 @@ static dpt_shape shape_beside(const dpt_shape *first)
 static void add_functions(dpt_attrs *forms, const char *attr)
 {
     for (dpt_function function = 0; function < DPT_FUNCTION_COUNT; function++)
-        if (!dpt_function_reads(function, "dy"))
+        if (!dpt_function_reads(function, "dy") && islower(*dpt_function_name(function)))
             DPT_PUSH(&kept, *forms, DPT_TEXT(attr, dpt_function_name(function)));
 }
 
@@ -57,7 +57,7 @@ dpt_attrs forms_of(dpt_op_kind kind)
         if (spec.kind != DPT_ATTR_TEXT || spec.flags)
             continue;
         if (dpt_equal(spec.name, "to"))
-            for (dpt_type type = DPT_FLOAT; type < DPT_TYPE_COUNT; type++)
+            for (dpt_type type = DPT_FLOAT; type < DPT_STORED_TYPES; type++)
                 DPT_PUSH(&kept, forms, DPT_TEXT(spec.name, dpt_type_name(type)));
         else if (kind == DPT_OP_MAP)
             add_functions(&forms, spec.name);
@@ -201,7 +201,8 @@ unsigned trainable(dpt_op_kind kind, op_case c)
 {
     unsigned bits = 0;
     DPT_FOR (input, c.inputs)
-        if (input && input->type == DPT_FLOAT && !dpt_slot_has(dpt_signatures[kind].inputs, input_at, DPT_SHAPE_ONLY))
+        if (input && input->type == DPT_FLOAT &&
+            !dpt_slot_has(dpt_signatures[kind].inputs, input_at, DPT_SHAPE_ONLY | DPT_UNTRAINED))
             bits |= 1U << input_at;
     return bits;
 }

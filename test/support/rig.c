@@ -2,6 +2,7 @@
 
 #include "compiler/export_plan.h"
 #include "passes/passes.h"
+#include "runtime/kernels/elements.h"
 #include "runtime/kernels/kernels.h"
 
 #include <inttypes.h>
@@ -239,6 +240,8 @@ typedef struct {
     layout layout;
     int64_t threads;
     bool portable_only, keeps_inputs;
+    dpt_type narrow;
+    unsigned narrowed; /* a bit for each input, and then for each output, that has that type if it may */
 } setting;
 
 static bool is_image(const tensor *t)
@@ -275,6 +278,32 @@ const char *rig_describe(dpt_op_kind kind, tensors inputs, dpt_attrs attrs)
     return text;
 }
 
+static bool may_be_narrow(const dpt_op *op, bool is_output, size_t index)
+{
+    dpt_port port = dpt_port_of(op, is_output, index);
+    const dpt_value *value = (is_output ? op->outputs : op->inputs)[index];
+    return value && value->type == DPT_FLOAT && !(port.slot->flags & (DPT_WHOLE | DPT_SUMMED | DPT_STAYS_FLOAT)) &&
+           !dpt_has_word("saved_mean saved_inv_std moments weights", port.slot->name);
+}
+
+/* Shape rules know only floats, so the types are given afterwards, and a Copy converts each way. */
+static void narrow_operands(rig *r, dpt_op *op, setting s, dpt_value **out_results)
+{
+    dpt_value_list narrowed = {0};
+    for (size_t i = 0; i < op->input_count; i++)
+        if (s.narrowed >> i & 1 && may_be_narrow(op, false, i))
+            DPT_PUSH(&arena, narrowed, op->inputs[i]);
+    for (size_t i = 0; i < op->output_count; i++) {
+        out_results[i] = op->outputs[i];
+        if (s.narrowed >> (op->input_count + i) & 1 && may_be_narrow(op, true, i)) {
+            out_results[i] = dpt_build(&r->builder, DPT_OP_COPY, DPT_IN(op->outputs[i]), "y", DPT_NO_ATTRS);
+            DPT_PUSH(&arena, narrowed, op->outputs[i]);
+        }
+    }
+    DPT_FOR (value, narrowed)
+        value->type = s.narrow;
+}
+
 /* An expected tensor of no elements is not known yet, and becomes what is found. */
 static void run_once(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, tensors expected, setting s)
 {
@@ -286,20 +315,24 @@ static void run_once(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, tensors 
     const char **names = DPT_NEW(&arena, const char *, expected.count);
     DPT_FOR (input, inputs)
         values[input_at] = input ? laid_out(&r, input, s.layout == MIXED ? (input_at + 1) % MIXED : s.layout) : NULL;
+    for (size_t i = 0; s.narrowed && i < inputs.count; i++)
+        values[i] = values[i] ? dpt_build(&r.builder, DPT_OP_COPY, DPT_IN(values[i]), "x", DPT_NO_ATTRS) : NULL;
     DPT_FOR (output, expected)
         names[output_at] = output ? "y" : NULL;
     dpt_op *op = rig_op(&r, kind, (dpt_values){values, inputs.count}, (dpt_names){names, expected.count}, attrs);
+    dpt_value **results = DPT_NEW(&arena, dpt_value *, op->output_count);
+    narrow_operands(&r, op, s, results);
     DPT_VEC(tensor *) checked = {0};
     for (size_t i = 0; i < expected.count + (s.keeps_inputs ? inputs.count : 0); i++) {
-        dpt_value *value = i < expected.count ? op->outputs[i] : values[i - expected.count];
+        dpt_value *value = i < expected.count ? results[i] : values[i - expected.count];
         if (value && value->type != DPT_HANDLE) {
             rig_output(&r, value);
             DPT_PUSH(&arena, checked, i < expected.count ? expected.items[i] : inputs.items[i - expected.count]);
         }
     }
-    const char *what =
-        dpt_arena_format(&arena, "%s, in layout %d on %" PRId64 " threads%s", rig_describe(kind, inputs, attrs),
-                         s.layout, s.threads, s.portable_only ? ", portable" : "");
+    const char *what = dpt_arena_format(&arena, "%s, in layout %d on %" PRId64 " threads%s, narrowed %#x",
+                                        rig_describe(kind, inputs, attrs), s.layout, s.threads,
+                                        s.portable_only ? ", portable" : "", s.narrowed);
     r.builder.status = DPT_AT(r.builder.status, "%s", what);
     rig_run(&r, false);
     DPT_FOR (t, checked) {
@@ -330,6 +363,32 @@ tensors run_op(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, size_t output_
         outputs[i] = DPT_NEW(&arena, tensor, 1);
     expect_op(kind, inputs, attrs, (tensors){outputs, output_count});
     return (tensors){outputs, output_count};
+}
+
+void expect_narrow(dpt_type type, dpt_op_kind kind, tensors inputs, dpt_attrs attrs, dpt_names outputs)
+{
+    tensor **rounded = DPT_NEW(&arena, tensor *, inputs.count), **expected = DPT_NEW(&arena, tensor *, outputs.count);
+    DPT_FOR (input, inputs) {
+        tensor *t = rounded[input_at] = input ? copy_of(input) : NULL;
+        for (int64_t i = 0; t && t->type == DPT_FLOAT && i < t->count; i++)
+            t->at[i] = dpt_widen(type, dpt_narrow(type, (float)t->at[i]));
+    }
+    DPT_FOR (name, outputs)
+        expected[name_at] = name ? DPT_NEW(&arena, tensor, 1) : NULL;
+    tensors given = {rounded, inputs.count}, results = {expected, outputs.count};
+    run_once(kind, given, attrs, results, (setting){PLAIN, 1});
+    DPT_FOR (t, results)
+        if (t)
+            t->tolerance = type == DPT_BF16 ? 0x1p-6 : 0x1p-9;
+    dpt_attrs own = {0};
+    DPT_FOR (attr, attrs)
+        dpt_attr_set(&arena, &own, attr);
+    if (dpt_signature_takes(&dpt_signatures[kind], "compute"))
+        dpt_attr_set(&arena, &own, DPT_TEXT("compute", dpt_type_name(type)));
+    const unsigned patterns[LAYOUT_COUNT] = {~0U, ~0U, ~0U, 0x55555555U};
+    for (layout l = PLAIN; l < LAYOUT_COUNT; l++)
+        run_once(kind, given, own, results, (setting){l, 1 + l % 2, false, false, type, patterns[l]});
+    run_once(kind, given, own, results, (setting){PLAIN, 1, true, false, type, 0xaaaaaaaaU});
 }
 
 void expect_refusal(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, const char *words)

@@ -82,6 +82,8 @@ void rig_compare(const char *what, const tensor *found, const tensor *expected);
 void expect_op(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, tensors expected);
 /* The same, for outputs that are not known beforehand. All the runs must agree. */
 tensors run_op(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, size_t output_count);
+/* The op, in that narrow TYPE with some or all of the operands that may have it, gives what it does for floats. */
+void expect_narrow(dpt_type type, dpt_op_kind kind, tensors inputs, dpt_attrs attrs, dpt_names outputs);
 /* The op's shape rule must refuse these, with WORDS in its message. */
 void expect_refusal(dpt_op_kind kind, tensors inputs, dpt_attrs attrs, const char *words);
 

@@ -33,9 +33,9 @@ static dpt_status parse_input(dpt_arena *arena, const char *word, dpt_input_opti
     input->type = DPT_FLOAT;
     input->has_type = *text == ':';
     if (input->has_type && !dpt_equal(++text, "float32"))
-        while (input->type < DPT_TYPE_COUNT && !dpt_equal(text, dpt_type_name(input->type)))
+        while (input->type < DPT_STORED_TYPES && !dpt_equal(text, dpt_type_name(input->type)))
             input->type++;
-    if (!ok || (*text && !input->has_type) || input->type == DPT_TYPE_COUNT)
+    if (!ok || (*text && !input->has_type) || input->type == DPT_STORED_TYPES)
         return dpt_usage_error("expected %s for --input, with float, int32, int64, uint8 or double; found '%s'", form,
                                word);
     dpt_status status = DPT_AT(dpt_shape_make(dims, rank, &input->shape), "--input %s", word);

@@ -16,7 +16,7 @@
 
 enum { STEPS_ALONE = 10, ENOUGH_STEPS = 3, MOST_SHAKES = 24 };
 static const double SLIGHT = 1e-3, GROSS = 0.25; /* as shares of a step's change */
-static const double SHAKE = 8 * FLT_EPSILON, NOISE_FACTOR = 8;
+static const double NOISE_FACTOR = 8;
 
 /* A state or an output. All is compared as float. An output moves from zero. */
 typedef struct {
@@ -38,6 +38,7 @@ typedef struct dpt_checker {
     DPT_VEC(tensor *) tensors;
     void *raw;     /* room for any tensor, in its own type */
     float *shaken; /* and as float */
+    double shake;  /* as a share of a number: a few roundings of a float, or one of a narrow plan's activations */
     int64_t steps;
     double largest; /* difference in any number */
     dpt_arena arena;
@@ -96,6 +97,10 @@ dpt_status dpt_check_start(dpt_run *run)
     if (!run->options->check)
         return DPT_OK;
     checker *c = run->checker = dpt_alloc(1, sizeof *c);
+    c->shake = 8 * FLT_EPSILON;
+    for (size_t i = 0; i < plan->step->n_values; i++)
+        if (dpt_is_narrow((int)plan->step->values[i]->type))
+            c->shake = plan->step->values[i]->type == DPT__TYPE__TYPE_BF16 ? 0x1p-9 : 0x1p-12;
     dpt_session_options options = run->options->session;
     options.is_reference = true;
     if (run->leads)
@@ -133,11 +138,11 @@ static dpt_status read_tensor(dpt_session *session, const tensor *t, size_t inde
 }
 
 /* What shaking adds to an element of a state. Each ROUND, from 1, shakes in another way. */
-static double shake(const tensor *t, int round, size_t element)
+static double shake(const checker *c, const tensor *t, int round, size_t element)
 {
     if (!t->is_state || t->type != DPT_FLOAT)
         return 0;
-    return (dpt_random_bits(t->index, element) >> (round - 1) & 1 ? SHAKE : -SHAKE) * t->before[element];
+    return (dpt_random_bits(t->index, element) >> (round - 1) & 1 ? c->shake : -c->shake) * t->before[element];
 }
 
 /* Round 0 is not shaken. */
@@ -146,7 +151,7 @@ static dpt_status step_reference(checker *c, int64_t iteration, int round)
     DPT_FOR (t, c->tensors) {
         bool shakes = round && t->type == DPT_FLOAT;
         for (size_t i = 0; shakes && i < t->count; i++)
-            c->shaken[i] = (float)(t->before[i] + shake(t, round, i));
+            c->shaken[i] = (float)(t->before[i] + shake(c, t, round, i));
         if (t->is_state)
             DPT_TRY(dpt_session_write_state(c->reference, t->index, shakes ? c->shaken : t->start));
     }
@@ -185,7 +190,7 @@ static dpt_status measure_noise(checker *c, int64_t iteration, int round)
         DPT_TRY(read_tensor(c->reference, t, t->reference_index, c->raw, c->shaken));
         double sum = 0;
         for (size_t i = 0; i < t->count; i++) {
-            double apart = gap(c->shaken[i] - shake(t, round, i), t->reference[i]);
+            double apart = gap(c->shaken[i] - shake(c, t, round, i), t->reference[i]);
             sum += isfinite(apart) ? apart * apart : 0;
         }
         t->noise = fmax(t->noise, sqrt(sum));

@@ -180,7 +180,7 @@ static dpt_status constant_fill(dpt_exporter *e, const dpt_op *op)
 
 static dpt_status given_fill(dpt_exporter *e, const dpt_op *op)
 {
-    static const char *const types[DPT_TYPE_COUNT] = {
+    static const char *const types[DPT_STORED_TYPES] = {
         [DPT_FLOAT] = "GivenTensorFill", [DPT_INT32] = "GivenTensorIntFill", [DPT_INT64] = "GivenTensorInt64Fill"};
     const dpt_value *y = DPT_OUTPUT(op, "y");
     int64_t index = dpt_op_int(op, "tensor");

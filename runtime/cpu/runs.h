@@ -1,0 +1,35 @@
+/* The CPU's half of runtime/kernels/runs.h, which alone includes this. Floats that adjoin are used where they lie. */
+#ifndef DPT_RUNTIME_CPU_RUNS_H
+#define DPT_RUNTIME_CPU_RUNS_H
+
+enum { DPT_RUN = 256 };
+#define DPT_RUN_CODE DPT_PORTABLE
+#define DPT_LANES(i, n, clause) DPT_SIMD(clause) for (int64_t i = 0; i < (n); i++)
+
+void dpt_cpu_read_run(float *to, dpt_numbers x, int64_t at, int64_t n);
+void dpt_cpu_write_run(dpt_numbers y, int64_t at, const float *values, int64_t n);
+
+DPT_RUN_CODE float *dpt_place(float *room, dpt_numbers y, int64_t at)
+{
+    return y.type == DPT_FLOAT && y.step == 1 ? (float *)y.data + at : room;
+}
+
+DPT_RUN_CODE const float *dpt_get(float *room, dpt_numbers x, int64_t at, int64_t n)
+{
+    if (x.type == DPT_FLOAT && x.step == 1)
+        return (const float *)x.data + at;
+    dpt_cpu_read_run(room, x, at, n);
+    return room;
+}
+
+DPT_RUN_CODE void dpt_put(dpt_numbers y, int64_t at, const float *values, int64_t n)
+{
+    if (values != dpt_place(NULL, y, at))
+        dpt_cpu_write_run(y, at, values, n);
+}
+
+#define dpt_same(room, values) (values)
+#define dpt_row_sum(value) (value)
+#define dpt_row_max(value) (value)
+
+#endif
