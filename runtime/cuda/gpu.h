@@ -6,7 +6,7 @@
 #include "runtime/cuda/launch.h"
 #include "runtime/load/node.h"
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <cudnn.h>
 #include <nccl.h>
 #include <pthread.h>
@@ -33,6 +33,15 @@ DPT_MUST_USE dpt_status dpt_cudnn_status(cudnnStatus_t error, const char *call);
 /* DPT_LAUNCH, for the GPU's own formulas. */
 #define DPT_CUDA_LAUNCH(node, name, args, ...) DPT_LAUNCH_ID(node, (dpt_formula)DPT_F_##name, args, __VA_ARGS__)
 
+/* What NVIDIA advises for its largest GPUs. */
+enum { DPT_CUBLAS_WORKSPACE_BYTES = 32 << 20 };
+
+/* Of the address that lies so far into a buffer. */
+static inline size_t dpt_cuda_alignment(size_t offset_bytes)
+{
+    return (size_t)1 << __builtin_ctzl(offset_bytes | DPT_ALIGNMENT);
+}
+
 typedef struct dpt_gpu {
     int ordinal; /* CUDA's number for it */
     int replicas;
@@ -45,7 +54,7 @@ typedef struct dpt_replica {
     dpt_gpu *gpu;
     size_t held_bytes;
     dpt_cuda_queue compute;
-    cublasHandle_t cublas;
+    cublasLtHandle_t cublas;
     cudnnHandle_t cudnn;
     void *workspace; /* cuBLAS's, and then the partial sums */
     struct dpt_cuda_transfers *transfers;

@@ -4,9 +4,6 @@
 
 #include <stdlib.h>
 
-/* What NVIDIA advises for its largest GPUs. With a workspace of ours, cuBLAS allocates nothing inside a graph. */
-enum { CUBLAS_WORKSPACE_BYTES = 32 << 20 };
-
 dpt_status dpt_cuda_status(cudaError_t error, const char *call)
 {
     if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
@@ -17,7 +14,7 @@ dpt_status dpt_cuda_status(cudaError_t error, const char *call)
 
 dpt_status dpt_cublas_status(cublasStatus_t error, const char *call)
 {
-    return error ? dpt_error("%s failed: %s", call, cublasGetStatusString(error)) : DPT_OK;
+    return error ? dpt_error("%s failed: %s", call, cublasLtGetStatusString(error)) : DPT_OK;
 }
 
 dpt_status dpt_cudnn_status(cudnnStatus_t error, const char *call)
@@ -50,17 +47,13 @@ static dpt_status create_gpu(dpt_gpu *gpu)
     return DPT_CUDA(cudaStreamCreateWithPriority, &gpu->comm.stream, cudaStreamNonBlocking, highest);
 }
 
-/* Setting cuBLAS's stream resets its workspace, so that comes second. */
-static dpt_status create_replica(dpt_replica *r, bool tf32)
+static dpt_status create_replica(dpt_replica *r)
 {
     DPT_TRY(DPT_CUDA(cudaSetDevice, r->gpu->ordinal));
     DPT_TRY(DPT_CUDA(cudaStreamCreateWithPriority, &r->compute.stream, cudaStreamNonBlocking, 0));
-    DPT_TRY(DPT_CUDA(cudaMalloc, &r->workspace, CUBLAS_WORKSPACE_BYTES + DPT_CUDA_PARTIAL_SUMS * sizeof(double)));
-    r->compute.partial_sums = (double *)((char *)r->workspace + CUBLAS_WORKSPACE_BYTES);
-    DPT_TRY(DPT_CUBLAS(cublasCreate, &r->cublas));
-    DPT_TRY(DPT_CUBLAS(cublasSetStream, r->cublas, r->compute.stream));
-    DPT_TRY(DPT_CUBLAS(cublasSetWorkspace, r->cublas, r->workspace, CUBLAS_WORKSPACE_BYTES));
-    DPT_TRY(DPT_CUBLAS(cublasSetMathMode, r->cublas, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH));
+    DPT_TRY(DPT_CUDA(cudaMalloc, &r->workspace, DPT_CUBLAS_WORKSPACE_BYTES + DPT_CUDA_PARTIAL_SUMS * sizeof(double)));
+    r->compute.partial_sums = (double *)((char *)r->workspace + DPT_CUBLAS_WORKSPACE_BYTES);
+    DPT_TRY(DPT_CUBLAS(cublasLtCreate, &r->cublas));
     DPT_TRY(DPT_CUDNN(cudnnCreate, &r->cudnn));
     DPT_TRY(DPT_CUDNN(cudnnSetStream, r->cudnn, r->compute.stream));
     return dpt_cuda_transfers_create(r);
@@ -79,7 +72,7 @@ static dpt_status create(dpt_shard *shard)
         DPT_TRY(DPT_AT(create_gpu(&cuda->gpus[g]), "GPU %d", cuda->gpus[g].ordinal));
     for (int d = 0; d < shard->devices; d++) {
         dpt_replica *r = &cuda->replicas[d];
-        DPT_TRY(DPT_AT(create_replica(r, shard->options.tf32), "GPU %d", r->gpu->ordinal));
+        DPT_TRY(DPT_AT(create_replica(r), "GPU %d", r->gpu->ordinal));
     }
     return dpt_nccl_create(cuda);
 }
@@ -117,7 +110,7 @@ static void destroy(dpt_shard *shard)
         if (r->cudnn)
             cudnnDestroy(r->cudnn);
         if (r->cublas)
-            cublasDestroy(r->cublas);
+            cublasLtDestroy(r->cublas);
         cudaFree(r->workspace);
         cudaStreamDestroy(r->compute.stream);
     }

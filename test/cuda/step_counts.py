@@ -27,7 +27,8 @@ def test_bytes_are_those_of_the_operands():
 
     # Each layer has three products, but the first needs no gradient of its input.
     products = [4 * (128 * inputs + inputs * outputs + 128 * outputs) for inputs, outputs in layers]
-    assert moved("cublas") == 3 * sum(products) - products[0]
+    biases = sum(4 * outputs for _, outputs in layers)
+    assert moved("cublas") == 3 * sum(products) - products[0] + biases
     # An update reads the gradient, reads and writes the weight and its history, and reads a few settings.
     weights = sum(4 * (inputs + 1) * outputs for inputs, outputs in layers)
     assert 0 <= moved("update") - 5 * weights < 4096

@@ -20,14 +20,16 @@ def agrees(compile_flags, run_flags=""):
 
 def test_one_gpu_replays_a_graph_in_float():
     said = agrees("")
-    says(said, "on GPU 0 (test double), as a GPU was found", "convolution float NCHW algorithm 2", "cublasSgemm float")
+    says(
+        said, "on GPU 0 (test double), as a GPU was found", "convolution float NCHW algorithm 2", "cublasLtMatmul float"
+    )
     says(said, "cudnnFind", "cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward")
     assert said.count("cudaGraphLaunch") == agreement.UPDATES - 1 and "tf32" not in said and "nccl" not in said
 
 
 def test_tf32_with_two_graphs():
     said = agrees("--accumulate=2", "--tf32")
-    says(said, "in TF32", "convolution tf32 NHWC algorithm 1", "cublasSgemm tf32")
+    says(said, "in TF32", "convolution tf32 NHWC algorithm 1", "cublasLtMatmul tf32")
     assert said.count("cudaGraphLaunch") == 2 * (agreement.UPDATES - 1)
 
 

@@ -1,69 +1,203 @@
-/* The double's cuBLAS. */
+/* The double's cuBLASLt. Its one algorithm leans on all that the search allowed: the whole workspace, each alignment,
+ * and a split sum in the result's type. It has no bias for a single row of results. */
 #include "test/cuda/support/double.h"
 #include "test/cuda/support/numbers.h"
 #include "test/support/naive.h"
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 
-struct cublasContext {
+enum { A, B, C, D, MATRICES };
+
+struct cublasLtContext {
     int gpu;
-    cudaStream_t stream;
-    bool has_workspace;
-    cublasMath_t math;
 };
 
-const char *cublasGetStatusString(cublasStatus_t status)
+typedef struct {
+    cudaDataType type;
+    int64_t rows, columns, leading, apart;
+    int32_t batch;
+} layout;
+
+typedef struct {
+    cublasComputeType_t compute;
+    int32_t turns[2];
+    uint32_t epilogue;
+    const void *bias;
+} operation;
+
+/* An algorithm is the preference that it was found under. */
+typedef struct {
+    uint64_t workspace_bytes;
+    uint32_t alignments[MATRICES], reductions, epilogue;
+    uintptr_t bias_alignment;
+} algorithm;
+_Static_assert(sizeof(algorithm) <= sizeof(cublasLtMatmulAlgo_t), "it travels in one");
+
+static void *copy_of(const void *value, size_t size_bytes)
+{
+    return memcpy(malloc(size_bytes), value, size_bytes);
+}
+
+static cublasStatus_t release(void *descriptor)
+{
+    REQUIRE(descriptor);
+    free(descriptor);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+#define FIELD(name, field)                                                                                             \
+    if (attr == (name)) {                                                                                              \
+        REQUIRE(sizeInBytes == sizeof(field));                                                                         \
+        memcpy(&(field), buf, sizeInBytes);                                                                            \
+        return CUBLAS_STATUS_SUCCESS;                                                                                  \
+    }
+
+const char *cublasLtGetStatusString(cublasStatus_t status)
 {
     return "error";
 }
 
-cublasStatus_t cublasCreate(cublasHandle_t *handle)
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle)
 {
-    *handle = calloc(1, sizeof **handle);
-    (*handle)->gpu = double_gpu;
+    *lightHandle = copy_of(&(struct cublasLtContext){double_gpu}, sizeof **lightHandle);
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasDestroy(cublasHandle_t handle)
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle)
 {
-    free(handle);
+    return release(lightHandle);
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cudaDataType type, uint64_t rows,
+                                          uint64_t cols, int64_t ld)
+{
+    REQUIRE(rows > 0 && cols > 0 && ld >= (int64_t)rows);
+    REQUIRE(type == CUDA_R_32F || type == CUDA_R_16F || type == CUDA_R_16BF);
+    *matLayout = copy_of(&(layout){type, (int64_t)rows, (int64_t)cols, ld, .batch = 1}, sizeof(layout));
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId)
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout, cublasLtMatrixLayoutAttribute_t attr,
+                                                const void *buf, size_t sizeInBytes)
 {
-    REQUIRE(double_stream_gpu(streamId) == handle->gpu);
-    handle->stream = streamId;
-    handle->has_workspace = false;
+    layout *l = (layout *)matLayout;
+    FIELD(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, l->batch)
+    FIELD(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, l->apart)
+    double_refuse(__func__, "an attribute that the double knows");
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout)
+{
+    return release(matLayout);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *matmulDesc, cublasComputeType_t computeType,
+                                        cudaDataType_t scaleType)
+{
+    REQUIRE(computeType == CUBLAS_COMPUTE_32F || computeType == CUBLAS_COMPUTE_32F_FAST_TF32);
+    REQUIRE(scaleType == CUDA_R_32F);
+    *matmulDesc = copy_of(&(operation){computeType, .epilogue = CUBLASLT_EPILOGUE_DEFAULT}, sizeof(operation));
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t workspaceSizeInBytes)
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc, cublasLtMatmulDescAttributes_t attr,
+                                              const void *buf, size_t sizeInBytes)
 {
-    REQUIRE((uintptr_t)workspace % 256 == 0);
-    handle->has_workspace = double_memory(handle->gpu, workspace, workspaceSizeInBytes);
+    operation *o = (operation *)matmulDesc;
+    FIELD(CUBLASLT_MATMUL_DESC_TRANSA, o->turns[A])
+    FIELD(CUBLASLT_MATMUL_DESC_TRANSB, o->turns[B])
+    FIELD(CUBLASLT_MATMUL_DESC_EPILOGUE, o->epilogue)
+    FIELD(CUBLASLT_MATMUL_DESC_BIAS_POINTER, o->bias)
+    double_refuse(__func__, "an attribute that the double knows");
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc)
+{
+    return release(matmulDesc);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *pref)
+{
+    *pref = copy_of(&(algorithm){0, {256, 256, 256, 256}, CUBLASLT_REDUCTION_SCHEME_MASK}, sizeof(algorithm));
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode)
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr, const void *buf,
+                                                    size_t sizeInBytes)
 {
-    handle->math = mode;
-    return CUBLAS_STATUS_SUCCESS;
+    algorithm *a = (algorithm *)pref;
+    FIELD(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, a->workspace_bytes)
+    FIELD(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, a->reductions)
+    FIELD(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, a->alignments[A])
+    FIELD(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a->alignments[B])
+    FIELD(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, a->alignments[C])
+    FIELD(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, a->alignments[D])
+    double_refuse(__func__, "an attribute that the double knows");
 }
 
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t pref)
+{
+    return release(pref);
+}
+
+/* D [m, n] = A [m, k] B [k, n] + beta D + bias [m] */
 typedef struct {
-    float *c;
-    const void *a, *b;
-    cudaDataType type; /* of A and B */
-    int m, n, k;
-    bool transpose_a, transpose_b;
+    operation how;
+    layout of[MATRICES];
+    void *data[MATRICES];
+    int64_t m, n, k;
+    float beta;
 } product;
 
-static float *widened(cudaDataType type, const void *data, int64_t count)
+static product product_of(const void *how, const void *a, const void *b, const void *c, const void *d)
 {
-    float *floats = malloc(sizeof *floats * count);
-    for (int64_t i = 0; i < count; i++)
-        floats[i] = load_number(type, data, i);
+    product p = {*(const operation *)how,
+                 {*(const layout *)a, *(const layout *)b, *(const layout *)c, *(const layout *)d}};
+    const layout *of = p.of;
+    p.m = of[D].rows;
+    p.n = of[D].columns;
+    p.k = p.how.turns[A] ? of[A].rows : of[A].columns;
+    REQUIRE(c == d && of[A].type == of[B].type && (of[D].type == of[A].type || of[D].type == CUDA_R_32F));
+    REQUIRE(p.how.compute == CUBLAS_COMPUTE_32F || of[A].type == CUDA_R_32F);
+    REQUIRE((p.how.turns[A] ? of[A].columns : of[A].rows) == p.m);
+    REQUIRE(of[B].rows == (p.how.turns[B] ? p.n : p.k) && of[B].columns == (p.how.turns[B] ? p.k : p.n));
+    REQUIRE(of[D].batch > 0 && of[A].batch == of[D].batch && of[B].batch == of[D].batch);
+    REQUIRE(p.how.epilogue == (p.how.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT));
+    return p;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc,
+                                              cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc,
+                                              cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+                                              cublasLtMatmulPreference_t preference, int requestedAlgoCount,
+                                              cublasLtMatmulHeuristicResult_t heuristicResultsArray[],
+                                              int *returnAlgoCount)
+{
+    product p = product_of(operationDesc, Adesc, Bdesc, Cdesc, Ddesc);
+    REQUIRE(lightHandle->gpu == double_gpu && requestedAlgoCount > 0);
+    *returnAlgoCount = !p.how.bias || p.n > 1;
+    if (!*returnAlgoCount)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    algorithm found = *(const algorithm *)preference;
+    found.epilogue = p.how.epilogue;
+    found.bias_alignment = (uintptr_t)1 << __builtin_ctzl((uintptr_t)p.how.bias | 256);
+    *heuristicResultsArray = (cublasLtMatmulHeuristicResult_t){.workspaceSize = found.workspace_bytes};
+    memcpy(&heuristicResultsArray->algo, &found, sizeof found);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static int64_t place_of(const layout *l, int64_t matrix, int64_t i)
+{
+    return matrix * l->apart + i / l->rows * l->leading + i % l->rows;
+}
+
+static float *gathered(const product *p, int which, int64_t matrix)
+{
+    const layout *l = &p->of[which];
+    float *floats = malloc(sizeof *floats * l->rows * l->columns);
+    for (int64_t i = 0; i < l->rows * l->columns; i++)
+        floats[i] = load_number(l->type, p->data[which], place_of(l, matrix, i));
     return floats;
 }
 
@@ -71,62 +205,55 @@ static float *widened(cudaDataType type, const void *data, int64_t count)
 static bool run_product(void *state)
 {
     const product *p = state;
-    float *a = widened(p->type, p->a, (int64_t)p->m * p->k), *b = widened(p->type, p->b, (int64_t)p->k * p->n);
-    naive_gemm(p->c, b, a, p->n, p->m, p->k, p->transpose_b, p->transpose_a);
-    free(a);
-    free(b);
+    cudaDataType type = p->of[D].type;
+    for (int64_t matrix = 0; matrix < p->of[D].batch; matrix++) {
+        float *a = gathered(p, A, matrix), *b = gathered(p, B, matrix), *d = malloc(sizeof *d * p->m * p->n);
+        naive_gemm(d, b, a, p->n, p->m, p->k, p->how.turns[B], p->how.turns[A]);
+        for (int64_t i = 0; i < p->m * p->n; i++) {
+            int64_t at = place_of(&p->of[D], matrix, i);
+            d[i] += p->beta != 0 ? p->beta * load_number(type, p->data[D], at) : 0;
+            store_number(type, p->data[D], at, d[i] + (p->how.bias ? load_number(type, p->how.bias, i % p->m) : 0));
+        }
+        free(a);
+        free(b);
+        free(d);
+    }
     return true;
 }
 
-/* Only for dense matrices, and with no blending. */
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n,
-                            int k, const void *alpha, const void *A, cudaDataType Atype, int lda, const void *B,
-                            cudaDataType Btype, int ldb, const void *beta, void *C, cudaDataType Ctype, int ldc,
-                            cublasComputeType_t computeType, cublasGemmAlgo_t algo)
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc, const void *alpha,
+                              const void *a, cublasLtMatrixLayout_t Adesc, const void *b, cublasLtMatrixLayout_t Bdesc,
+                              const void *beta, const void *c, cublasLtMatrixLayout_t Cdesc, void *d,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo, void *workspace,
+                              size_t workspaceSizeInBytes, cudaStream_t stream)
 {
-    REQUIRE(Atype == Btype && (Atype == CUDA_R_32F || Atype == CUDA_R_16F || Atype == CUDA_R_16BF));
-    REQUIRE(Ctype == CUDA_R_32F && computeType == CUBLAS_COMPUTE_32F && algo == CUBLAS_GEMM_DEFAULT);
-    REQUIRE(m > 0 && n > 0 && k > 0 && *(const float *)alpha == 1 && *(const float *)beta == 0 && C != A && C != B);
-    REQUIRE(lda == (transa ? k : m) && ldb == (transb ? n : k) && ldc == m);
-    REQUIRE(handle->has_workspace || !double_is_capturing());
-    if (Atype != CUDA_R_32F)
-        TRACE("cublasGemmEx %s\n", Atype == CUDA_R_16F ? "float16" : "bf16");
-    product p = {double_memory(handle->gpu, C, sizeof(float) * m * n),
-                 double_memory(handle->gpu, A, size_of(Atype) * m * k),
-                 double_memory(handle->gpu, B, size_of(Btype) * k * n),
-                 Atype,
-                 m,
-                 n,
-                 k,
-                 transa,
-                 transb};
-    double_submit(handle->stream, run_product, &p, sizeof p);
+    product p = product_of(computeDesc, Adesc, Bdesc, Cdesc, Ddesc);
+    algorithm chosen;
+    memcpy(&chosen, algo, sizeof chosen);
+    cudaDataType type = p.of[A].type, result = p.of[D].type;
+    REQUIRE(*(const float *)alpha == 1 && c == d && d != a && d != b && chosen.epilogue == p.how.epilogue);
+    REQUIRE(workspaceSizeInBytes >= chosen.workspace_bytes && (uintptr_t)workspace % 256 == 0);
+    REQUIRE(double_memory(lightHandle->gpu, workspace, workspaceSizeInBytes));
+    bool sums_in_float = result == CUDA_R_32F || !(chosen.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    REQUIRE(sums_in_float && (uintptr_t)p.how.bias % chosen.bias_alignment == 0);
+    TRACE("cublasLtMatmul %s%s\n",
+          type == CUDA_R_16F                    ? "float16"
+          : type == CUDA_R_16BF                 ? "bf16"
+          : p.how.compute == CUBLAS_COMPUTE_32F ? "float"
+                                                : "tf32",
+          p.how.bias ? " with bias" : "");
+    p.beta = *(const float *)beta;
+    size_t moved_bytes = p.how.bias ? size_of(result) * p.m : 0;
+    p.how.bias = p.how.bias ? double_memory(lightHandle->gpu, p.how.bias, moved_bytes) : NULL;
+    const void *addresses[] = {a, b, c, d};
+    for (int i = 0; i < MATRICES; i++) {
+        const layout *l = &p.of[i];
+        int64_t count = l->rows * l->columns, size = size_of(l->type);
+        REQUIRE(((uintptr_t)addresses[i] | (l->batch > 1 ? l->apart * size : 0)) % chosen.alignments[i] == 0);
+        p.data[i] = double_memory(lightHandle->gpu, addresses[i], size * (place_of(l, l->batch - 1, count - 1) + 1));
+        moved_bytes += i != C || p.beta != 0 ? size * count * l->batch : 0;
+    }
+    double_count(stream, __func__, moved_bytes, d);
+    double_submit(stream, run_product, &p, sizeof p);
     return CUBLAS_STATUS_SUCCESS;
-}
-
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
-                                          int m, int n, int k, const void *alpha, const void *A, cudaDataType Atype,
-                                          int lda, long long strideA, const void *B, cudaDataType Btype, int ldb,
-                                          long long strideB, const void *beta, void *C, cudaDataType Ctype, int ldc,
-                                          long long strideC, int batchCount, cublasComputeType_t computeType,
-                                          cublasGemmAlgo_t algo)
-{
-    REQUIRE(batchCount > 0 && strideC >= (long long)m * n);
-    double_count(handle->stream, __func__, batchCount * (size_of(Atype) * k * (m + n) + size_of(Ctype) * m * n), C);
-    cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
-    for (long long i = 0; !status && i < batchCount; i++)
-        status = cublasGemmEx(handle, transa, transb, m, n, k, alpha, (const char *)A + i * strideA * size_of(Atype),
-                              Atype, lda, (const char *)B + i * strideB * size_of(Btype), Btype, ldb, beta,
-                              (float *)C + i * strideC, Ctype, ldc, computeType, algo);
-    return status;
-}
-
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, int m, int n,
-                           int k, const float *alpha, const float *A, int lda, const float *B, int ldb,
-                           const float *beta, float *C, int ldc)
-{
-    TRACE("cublasSgemm %s\n", handle->math == CUBLAS_DEFAULT_MATH ? "float" : "tf32");
-    double_count(handle->stream, __func__, sizeof(float) * k * (m + n) + sizeof(float) * m * n, C);
-    return cublasGemmEx(handle, transa, transb, m, n, k, alpha, A, CUDA_R_32F, lda, B, CUDA_R_32F, ldb, beta, C,
-                        CUDA_R_32F, ldc, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }

@@ -15,7 +15,7 @@ cuda_folders = $(call once_each,$(realpath \
 CUDA_INCLUDE_FOLDERS := $(call cuda_folders,include targets/*/include)
 CUDA_LIB_FOLDERS := $(call cuda_folders,lib lib64 targets/*/lib)
 CUDA_INCLUDES := $(addprefix -isystem ,$(CUDA_INCLUDE_FOLDERS))
-CUDA_MISSING := $(strip $(if $(realpath $(NVCC)),$(foreach header,cublas_v2.h cudnn.h nccl.h, \
+CUDA_MISSING := $(strip $(if $(realpath $(NVCC)),$(foreach header,cublasLt.h cudnn.h nccl.h, \
 	$(if $(wildcard $(addsuffix /$(header),$(CUDA_INCLUDE_FOLDERS) /usr/include /usr/include/*-linux-gnu)),,$(header))),nvcc))
 # $(call cuda_too_old,HEADER,MACRO,LEAST): not empty if the header defines a smaller number.
 cuda_too_old = $(shell awk '$$2 == "$(2)" && $$3 + 0 < $(3) { print 1 }' /dev/null \
@@ -81,7 +81,7 @@ CUDA_MAJOR = $(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p')
 cuda-objects: $(call objects,runtime/cuda)
 $(CUDA_MODULE) cuda-objects: $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
 $(CUDA_MODULE): LIBS = $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
-	-lcudart_static -l:libcublas.so.$(CUDA_MAJOR) -l:libcudnn.so.9 -lrt
+	-lcudart_static -l:libcublasLt.so.$(CUDA_MAJOR) -l:libcudnn.so.9 -lrt
 $(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT) -Wl,--wrap=dpt_cuda_launch
 $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,test/cuda/support/module)
 $(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
