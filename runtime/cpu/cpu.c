@@ -1,5 +1,7 @@
 #include "runtime/cpu/cpu.h"
 
+#include "runtime/cpu/gemm.h"
+
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,6 +52,7 @@ static dpt_status create(dpt_shard *shard)
     snprintf(shard->description.text, sizeof shard->description.text, "the CPU, with %d thread%s a device%s%s",
              cpu->threads, dpt_plural(cpu->threads), remark, shard->precision == DPT_BF16 ? bf16_ways[cpu->bf16] : "");
     cpu->code = shard->options.portable_only ? NULL : choose_code(cpu->lanes);
+    DPT_TRY(dpt_rooms_create(shard));
     return dpt_cpu_comm_create(shard);
 }
 
@@ -61,6 +64,7 @@ static void quiesce(dpt_shard *shard)
 static void destroy(dpt_shard *shard)
 {
     dpt_cpu *cpu = shard->own;
+    dpt_rooms_destroy(cpu->rooms);
     dpt_dnnl_destroy(cpu->dnnl);
     free(cpu);
 }

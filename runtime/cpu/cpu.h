@@ -15,6 +15,7 @@ typedef struct dpt_cpu {
     int64_t lanes;               /* floats in the widest vector that oneDNN uses here */
     const dpt_vector_code *code; /* of that width; NULL if the CPU has no fused multiply-add */
     dpt_bf16_support bf16;
+    struct dpt_rooms *rooms; /* where products pack their operands */
     struct dpt_dnnl *dnnl;
     struct dpt_cpu_comm *comm;
 } dpt_cpu;
@@ -45,7 +46,6 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv);
 
 DPT_MUST_USE dpt_status dpt_dnnl_create(dpt_shard *shard);
 void dpt_dnnl_destroy(struct dpt_dnnl *dnnl);
-void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
 void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv);
 /* False, having added no work, if oneDNN has no fast way. */

@@ -1,51 +1,258 @@
-/* Matrix products by oneDNN, in floats. */
-#include "runtime/cpu/cpu.h"
-#include "runtime/kernels/elements.h"
+/* Matrix products. A block of B is packed to stay in the second-level cache, and all the rows of A pass by it, while
+ * what will be packed next is fetched from memory. Packing converts, so no operand has a copy in another type. Where a
+ * sum is cut depends on k alone, and so not on the threads or on the other rows. */
+#include "runtime/cpu/gemm.h"
 
-#include <dnnl.h>
+#include <omp.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-static float *rounded(dpt_matrices x, int64_t index, int64_t rows, int64_t columns, dpt_type precision)
+/* In floats, each of which may hold a pair of bf16. A block of A is whole tiles, and whole squares of a pack. */
+enum { BLOCK_K = 384, BLOCK_M = 96, A_ROW = BLOCK_K + DPT_LINE_FLOATS, MOST_B = 256 << 10, MOST_SUMS = 640 << 10 };
+enum { COLUMN_UNIT = 64, ROW_UNIT = 6, HUGE_PAGE = 2 << 20 };
+
+typedef struct {
+    float b[MOST_B], a[BLOCK_M * A_ROW];
+    float sums[MOST_SUMS]; /* of a narrow C, until its last block of k */
+} room;
+
+struct dpt_rooms {
+    char *memory;
+    size_t size_bytes;
+    int64_t cached_floats; /* of B */
+};
+
+static size_t room_bytes(void)
 {
-    float *copy = dpt_alloc((size_t)(rows * columns), sizeof *copy);
-    for (int64_t i = 0; i < rows; i++) {
-        for (int64_t j = 0; j < columns; j++) {
-            float value =
-                (float)dpt_load(dpt_data(x.tensor), x.tensor->type, index * x.batch + i * x.row + j * x.column);
-            copy[i * columns + j] = precision == DPT_FLOAT ? value : dpt_widen(precision, dpt_narrow(precision, value));
-        }
-    }
-    return copy;
+    return dpt_align(sizeof(room), HUGE_PAGE);
 }
 
-static bool multiply(const dpt_gemm *g, int64_t index)
+/* A room is in huge pages, or its lines would not be spread evenly over the cache. */
+dpt_status dpt_rooms_create(dpt_shard *shard)
 {
-    float *a = rounded(g->a, index, g->m, g->k, g->precision), *b = rounded(g->b, index, g->k, g->n, g->precision);
-    float *c = rounded(g->c, index, g->m, g->n, DPT_FLOAT), *bias = dpt_data(g->bias);
-    bool done = dnnl_sgemm('N', 'N', g->m, g->n, g->k, 1, a, g->k, b, g->n, g->adds, c, g->n) == dnnl_success;
-    for (int64_t i = 0; i < g->m; i++) {
-        for (int64_t j = 0; j < g->n; j++) {
-            float value = c[i * g->n + j] + (bias ? bias[j] : 0);
-            dpt_store(dpt_data(g->c.tensor), g->c.tensor->type, index * g->c.batch + i * g->c.row + j,
-                      g->relu && value < 0 ? 0 : value);
-        }
-    }
-    free(a);
-    free(b);
-    free(c);
-    return done;
+    dpt_cpu *cpu = shard->own;
+    struct dpt_rooms *rooms = cpu->rooms = dpt_alloc(1, sizeof *rooms);
+    int64_t half_cache = sysconf(_SC_LEVEL2_CACHE_SIZE) / 2 / (int64_t)sizeof(float);
+    rooms->cached_floats = half_cache < DPT_CACHED_FLOATS ? DPT_CACHED_FLOATS : dpt_least(half_cache, MOST_B * 3 / 4);
+    rooms->size_bytes = room_bytes() * (size_t)shard->devices * (size_t)cpu->threads + HUGE_PAGE;
+    return dpt_cpu_backend.device.alloc(&(dpt_device){shard}, rooms->size_bytes, (void **)&rooms->memory);
 }
 
-static dpt_status run_gemm(void *state, dpt_device *device)
+void dpt_rooms_destroy(struct dpt_rooms *rooms)
 {
-    const dpt_gemm *g = state;
-    for (int64_t index = 0; index < g->batch; index++)
-        if (!multiply(g, index))
-            return dpt_error("oneDNN could not multiply two matrices");
+    if (rooms && rooms->memory)
+        dpt_cpu_backend.device.free(NULL, rooms->memory, rooms->size_bytes);
+    free(rooms);
+}
+
+static room *room_of(const dpt_device *device, int thread)
+{
+    const dpt_cpu *cpu = dpt_cpu_of(device);
+    char *memory = cpu->rooms->memory;
+    return (room *)(memory + -(uintptr_t)memory % HUGE_PAGE +
+                    room_bytes() * (size_t)(device->index * cpu->threads + thread));
+}
+
+/* A [m, k], or B as [n, k]. If it `is_turned`, it lies in memory with k as its rows. */
+typedef struct {
+    dpt_region all;
+    bool is_turned;
+} factor;
+
+/* One thread's part of one product. */
+typedef struct {
+    const dpt_vector_code *code;
+    room *room;
+    factor a, b;
+    dpt_ending c;
+    int64_t k, block_k, block_n;
+    bool adds, rounds, has_pairs;
+} job;
+
+static dpt_region block_of(factor x, int64_t first, int64_t count, int64_t deep, int64_t depth)
+{
+    return x.is_turned ? dpt_region_part(x.all, deep, first, depth, count)
+                       : dpt_region_part(x.all, first, deep, count, depth);
+}
+
+static dpt_form form_of(const job *j, factor x)
+{
+    if (j->has_pairs)
+        return x.is_turned ? DPT_AS_ROW_PAIR : DPT_AS_COLUMN_PAIR;
+    return j->rounds ? DPT_AS_ROUNDED : DPT_AS_FLOAT;
+}
+
+/* Points P at that block of A: where it lies, if that will do. */
+static void take_rows(const job *j, dpt_region block, dpt_product *p)
+{
+    bool are_pairs = j->has_pairs && block.is_narrow && block.columns % 2 == 0 && block.row % 2 == 0;
+    if (!j->a.is_turned && (are_pairs || (!j->rounds && !block.is_narrow))) {
+        p->a = block.first;
+        p->a_stride = block.row >> are_pairs;
+        return;
+    }
+    p->a = j->room->a;
+    p->a_stride = dpt_odd_lines(p->k);
+    j->code->pack(&(dpt_pack){j->room->a, p->a_stride, 2 * j->code->lanes, block, form_of(j, j->a), j->a.is_turned});
+}
+
+/* The block of B that follows the one at DEEP and LEFT. It has no rows if there is none. */
+static dpt_region next_block(const job *j, int64_t deep, int64_t left)
+{
+    bool is_last = deep + j->block_k >= j->k;
+    deep = is_last ? 0 : deep + j->block_k;
+    left += is_last ? j->block_n : 0;
+    if (left >= j->c.to.columns)
+        return (dpt_region){0};
+    return block_of(j->b, left, dpt_least(j->block_n, j->c.to.columns - left), deep,
+                    dpt_least(j->block_k, j->k - deep));
+}
+
+/* What to fetch while the rows from TOP to BOTTOM are multiplied. Of B, only the last rows do, lest it be evicted. */
+static void look_ahead(const job *j, int64_t top, int64_t bottom, int64_t deep, dpt_region next_b, dpt_region *out)
+{
+    int64_t m = j->c.to.rows, span = dpt_least(m, 2 * BLOCK_M), start = m - span;
+    if (bottom == m)
+        deep = deep + j->block_k < j->k ? deep + j->block_k : 0;
+    out[0] = block_of(j->a, bottom % m, dpt_least(BLOCK_M, m - bottom % m), deep, dpt_least(j->block_k, j->k - deep));
+    out[1] = (dpt_region){0};
+    if (bottom > start && next_b.rows > 0) {
+        int64_t first = top > start ? next_b.rows * (top - start) / span : 0;
+        out[1] = dpt_region_part(next_b, first, 0, next_b.rows * (bottom - start) / span - first, next_b.columns);
+    }
+}
+
+static void multiply_block(const job *j, int64_t deep, int64_t left)
+{
+    const int64_t m = j->c.to.rows, n = dpt_least(j->block_n, j->c.to.columns - left), lanes = j->code->lanes;
+    const int64_t depth = dpt_least(j->block_k, j->k - deep);
+    const bool is_last = deep + depth == j->k;
+    dpt_region ahead[DPT_REGIONS_AHEAD], next_b = next_block(j, deep, left);
+    dpt_product p = {.b = j->room->b,
+                     .n = n,
+                     .k = j->has_pairs ? dpt_parts(depth, 2) : depth,
+                     .c_panel = 2 * lanes,
+                     .adds = j->adds || deep > 0,
+                     .has_pairs = j->has_pairs,
+                     .ahead = ahead};
+    p.b_panel = dpt_odd_lines(dpt_parts(p.k, lanes) * lanes * 2 * lanes);
+    j->code->pack(&(dpt_pack){j->room->b, 2 * lanes, p.b_panel, block_of(j->b, left, n, deep, depth), form_of(j, j->b),
+                              !j->b.is_turned});
+    for (int64_t top = 0; top < m; top += BLOCK_M) {
+        p.m = dpt_least(BLOCK_M, m - top);
+        dpt_ending ending = {dpt_region_part(j->c.to, top, left, p.m, n)};
+        if (is_last) {
+            ending.bias = j->c.bias ? j->c.bias + left : NULL;
+            ending.relu = j->c.relu;
+        }
+        bool is_narrow = ending.to.is_narrow;
+        p.c_row = is_narrow ? j->block_n : ending.to.row;
+        p.c = !is_narrow ? ending.to.first : j->k > j->block_k ? j->room->sums + top * p.c_row : NULL;
+        p.ending = (is_narrow ? is_last : ending.bias || ending.relu || n % lanes) ? &ending : NULL;
+        take_rows(j, block_of(j->a, top, p.m, deep, depth), &p);
+        look_ahead(j, top, top + p.m, deep, next_b, ahead);
+        j->code->multiply(&p);
+    }
+}
+
+/* With few rows, the next block of B is fetched all the while, and shares the cache. */
+static void multiply(job j, int64_t cached_floats)
+{
+    const job whole = j;
+    const int64_t m = j.c.to.rows, n = j.c.to.columns, per_float = j.has_pairs ? 2 : 1;
+    j.block_k = dpt_even_part(j.k, BLOCK_K * per_float, DPT_LINE_FLOATS * per_float);
+    int64_t units = cached_floats / (m <= 2 * BLOCK_M ? 2 : 1) / (j.block_k / per_float) / COLUMN_UNIT;
+    j.block_n = dpt_even_part(n, (units + !units) * COLUMN_UNIT, COLUMN_UNIT);
+    int64_t most_m = j.c.to.is_narrow && j.k > j.block_k ? dpt_even_part(m, MOST_SUMS / j.block_n, 1) : m;
+    for (int64_t top = 0; top < m; top += most_m) {
+        j.c.to = dpt_region_part(whole.c.to, top, 0, dpt_least(most_m, m - top), n);
+        j.a.all = block_of(whole.a, top, j.c.to.rows, 0, j.k);
+        for (int64_t left = 0; left < n; left += j.block_n)
+            for (int64_t deep = 0; deep < j.k; deep += j.block_k)
+                multiply_block(&j, deep, left);
+    }
+}
+
+/* Each C is cut in `down` by `across` parts, for the threads. */
+typedef struct {
+    dpt_gemm gemm;
+    int64_t down, across;
+    int threads;
+} shared_gemm;
+
+/* Of the matrix INDEX of X, the rows from FIRST on. */
+static factor factor_of(dpt_matrices x, int64_t index, int64_t first)
+{
+    dpt_region all = {dpt_data(x.tensor), .is_narrow = x.tensor->type != DPT_FLOAT};
+    all = dpt_region_part(all, 0, index * x.batch + first * x.row, 0, 0);
+    all.row = x.column == 1 ? x.row : x.column;
+    return (factor){all, x.column != 1};
+}
+
+static int64_t part_start(int64_t whole, int64_t unit, int64_t part, int64_t parts)
+{
+    return dpt_least(whole, dpt_parts(whole, unit) * part / parts * unit);
+}
+
+static void multiply_part(const shared_gemm *s, dpt_device *device, int thread, int64_t part)
+{
+    const dpt_cpu *cpu = dpt_cpu_of(device);
+    const dpt_gemm *g = &s->gemm;
+    int64_t index = part / s->across / s->down, row = part / s->across % s->down, column = part % s->across;
+    int64_t top = part_start(g->m, ROW_UNIT, row, s->down), left = part_start(g->n, COLUMN_UNIT, column, s->across);
+    dpt_region c =
+        dpt_region_part(factor_of(g->c, index, top).all, 0, left, part_start(g->m, ROW_UNIT, row + 1, s->down) - top,
+                        part_start(g->n, COLUMN_UNIT, column + 1, s->across) - left);
+    job j = {.code = cpu->code,
+             .room = room_of(device, thread),
+             .a = factor_of(g->a, index, top),
+             .b = factor_of((dpt_matrices){g->b.tensor, g->b.column, g->b.row, g->b.batch}, index, left),
+             .c = {c, g->bias ? (const float *)dpt_data(g->bias) + left : NULL, g->relu},
+             .k = g->k,
+             .adds = g->adds,
+             .rounds = g->precision == DPT_BF16,
+             .has_pairs = g->precision == DPT_BF16 && cpu->bf16 == DPT_BF16_NATIVE};
+    multiply(j, cpu->rooms->cached_floats);
+}
+
+static dpt_status run(void *state, dpt_device *device)
+{
+    const shared_gemm *s = state;
+#pragma omp parallel for schedule(static) if (s->threads > 1)
+    for (int64_t part = 0; part < s->gemm.batch * s->down * s->across; part++)
+        multiply_part(s, device, omp_get_thread_num(), part);
     return DPT_OK;
+}
+
+/* The cut that leaves the busiest thread least to do. To pack an element takes about as long as PACKING products. */
+static shared_gemm share_out(const dpt_gemm *g, int threads)
+{
+    enum { PACKING = 16, WORK_FOR_THREADS = 1 << 19 };
+    bool is_small = (double)g->batch * (double)g->m * (double)g->n * (double)g->k < WORK_FOR_THREADS;
+    shared_gemm best = {*g, 1, 1, is_small ? 1 : threads};
+    int64_t least = INT64_MAX, rows = dpt_parts(g->m, ROW_UNIT), columns = dpt_parts(g->n, COLUMN_UNIT);
+    for (int64_t down = 1; down <= dpt_least(best.threads, rows); down++) {
+        for (int64_t across = 1; across <= dpt_least(best.threads / down, columns); across++) {
+            int64_t m = dpt_least(g->m, dpt_parts(rows, down) * ROW_UNIT);
+            int64_t n = dpt_least(g->n, dpt_parts(columns, across) * COLUMN_UNIT);
+            int64_t work = dpt_parts(g->batch * down * across, best.threads) * (m * n + PACKING * (m + n));
+            if (work < least) {
+                least = work;
+                best.down = down;
+                best.across = across;
+            }
+        }
+    }
+    return best;
 }
 
 void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
-    dpt_add_task(node, (dpt_task){run_gemm, .state = dpt_arena_copy(node->arena, gemm, sizeof *gemm)});
+    const dpt_cpu *cpu = dpt_cpu_of(node->device);
+    if (!cpu->code) {
+        dpt_dnnl_add_gemm(node, gemm);
+        return;
+    }
+    shared_gemm s = share_out(gemm, cpu->threads);
+    dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &s, sizeof s)});
 }

@@ -30,11 +30,21 @@ static inline int64_t dpt_odd_lines(int64_t floats)
     return (dpt_parts(floats, DPT_LINE_FLOATS) | 1) * DPT_LINE_FLOATS;
 }
 
-/* Part of a row-major matrix. All strides here are in floats. */
+/* Part of a row-major matrix of floats, or of bf16. */
 typedef struct dpt_region {
-    const float *first;
+    void *first;
     int64_t rows, columns, row;
+    bool is_narrow;
 } dpt_region;
+
+/* The last of a product: BIAS, if there is one, is added to each row, and then comes the relu. */
+typedef struct dpt_ending {
+    dpt_region to;
+    const float *bias;
+    bool relu;
+} dpt_ending;
+
+enum { DPT_REGIONS_AHEAD = 2 };
 
 /* C [m, n] = A [m, k] B [k, n]. A is read an element at a time, so it may lie either way round. B and C are in panels
  * of two vectors' width, and B's are each [k, width]. Where n ends within a vector, all of that vector is written. */
@@ -44,9 +54,24 @@ typedef struct dpt_product {
     int64_t m, n, k;
     int64_t c_row, c_panel, a_stride, b_panel;
     bool a_is_transposed;
-    bool adds;        /* to what C holds */
-    dpt_region ahead; /* is fetched into the cache meanwhile, at an even pace */
+    bool adds;      /* to what C holds */
+    bool has_pairs; /* each element of A and B is two bf16, neighbours along k. Only on a CPU that has bf16 */
+    /* If set, just n columns are written, and there. C is then only read, and is row-major. */
+    const dpt_ending *ending;
+    const dpt_region *ahead; /* NULL, or DPT_REGIONS_AHEAD to fetch into the cache meanwhile, at an even pace */
 } dpt_product;
+
+/* What each float of a packed operand holds. A pair is from neighbouring columns of the source, or rows. */
+typedef enum { DPT_AS_FLOAT, DPT_AS_ROUNDED, DPT_AS_COLUMN_PAIR, DPT_AS_ROW_PAIR } dpt_form;
+
+/* Copies an operand of a product into panels, and fills it up with zeros to whole squares of a vector's width. */
+typedef struct dpt_pack {
+    float *to;
+    int64_t to_row, to_panel;
+    dpt_region from;
+    dpt_form form;
+    bool transposes;
+} dpt_pack;
 
 /* A square of one vector of channels, which may hang over the edges of its image; what does is 0. */
 typedef struct dpt_patch {
@@ -90,6 +115,7 @@ typedef struct dpt_winograd_code {
 typedef struct dpt_vector_code {
     int64_t lanes;
     void (*multiply)(const dpt_product *product);
+    void (*pack)(const dpt_pack *pack);
     const dpt_winograd_code *winograd_3x3, *winograd_5x5;
     /* As the formulas max_pool and max_pool_gradient, for one image of one block, of at least a vector. */
     void (*max_pool)(const dpt_args *args, int64_t image);

@@ -1,34 +1,41 @@
-/* Matrix products, a tile of registers at a time. */
+/* Matrix products, a tile of registers at a time. Each sum takes its terms in order, whatever the shape of its tile. */
 #ifndef DPT_RUNTIME_CPU_VECTOR_PRODUCT_H
 #define DPT_RUNTIME_CPU_VECTOR_PRODUCT_H
 
 #include "runtime/cpu/vector_types.h"
 
-/* Twelve sums fill AVX2's registers. */
-enum { TILE_ROWS = 6, PANEL = 2 * LANES, STEPS_AT_ONCE = 4 };
+/* Twelve sums fill AVX2's registers, and 24 those of AVX-512. */
+enum { TILE_ROWS = 6, TILE_VECTORS = LANES / 4, PANEL = 2 * LANES, STEPS_AT_ONCE = 4, STEPS_TO_A_FETCH = 16 };
 
 /* What is constant in one copy of the inner loop. With its strides known, it is little but loads and arithmetic. */
 typedef struct {
+    bool a_is_transposed, has_pairs;
     int rows, vectors;
-    bool a_is_transposed;
 } tile;
 
 /* Keeps POINTER in a register, where the compiler would keep each of its offsets, on the stack. */
 #define HOLD(pointer) __asm__("" : "+r"(pointer))
 
 /* Adds STEPS terms to each sum, and moves A past them. A has a pointer to each row, or if transposed to the first. */
-INLINE void add_terms(tile t, vector sums[TILE_ROWS][2], const float **a, int64_t a_stride, const float *b, int steps)
+INLINE void add_terms(tile t, vector sums[TILE_ROWS][TILE_VECTORS], const float **a, int64_t a_stride, const float *b,
+                      int64_t b_panel, int steps)
 {
     UNROLLED
     for (int step = 0; step < steps; step++) {
-        vector y[2];
+        vector y[TILE_VECTORS];
+        UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            y[v] = *(const vector *)(b + step * PANEL + v * LANES);
+            y[v] = *(const vector *)(b + v / 2 * b_panel + step * PANEL + v % 2 * LANES);
         UNROLLED
         for (int r = 0; r < t.rows; r++) {
-            vector x = (t.a_is_transposed ? a[0][r] : a[r][step]) - (vector){0};
-            for (int v = 0; v < t.vectors; v++)
-                ADD_PRODUCT(sums[r][v], x, y[v]);
+            vector x = (vector)(*(const word *)(t.a_is_transposed ? a[0] + r : a[r] + step) + (words){0});
+            UNROLLED
+            for (int v = 0; v < t.vectors; v++) {
+                if (t.has_pairs)
+                    ADD_PAIR_PRODUCTS(sums[r][v], x, y[v]);
+                else
+                    ADD_PRODUCT(sums[r][v], x, y[v]);
+            }
         }
         if (t.a_is_transposed) {
             a[0] += a_stride;
@@ -44,92 +51,213 @@ INLINE void add_terms(tile t, vector sums[TILE_ROWS][2], const float **a, int64_
     }
 }
 
-INLINE void multiply_tile(tile t, const dpt_product *p)
-{
-    vector sums[TILE_ROWS][2];
-    const float *a[TILE_ROWS], *b = p->b, *end = b + p->k * PANEL;
-    UNROLLED
-    for (int r = 0; r < t.rows; r++) {
-        a[r] = p->a + r * (t.a_is_transposed ? 0 : p->a_stride);
-        for (int v = 0; v < t.vectors; v++)
-            sums[r][v] = (vector){0};
-    }
-    for (const float *even = end - p->k % STEPS_AT_ONCE * PANEL; b != even; b += STEPS_AT_ONCE * PANEL)
-        add_terms(t, sums, a, p->a_stride, b, STEPS_AT_ONCE);
-    for (; b != end; b += PANEL)
-        add_terms(t, sums, a, p->a_stride, b, 1);
-    UNROLLED
-    for (int r = 0; r < t.rows; r++) {
-        for (int v = 0; v < t.vectors; v++) {
-            vector *c = (vector *)(p->c + r * p->c_row + v * LANES);
-            if (p->adds) /* last, so that a long sum is one of short sums, and rounds less */
-                sums[r][v] += *c;
-            *c = sums[r][v];
-        }
-    }
-}
+enum { LINE_BYTES = DPT_LINE_FLOATS * sizeof(float) };
 
-/* What is left to fetch of a region, in equal shares for each tile. */
+/* What is left to fetch: of one row, then of its region, then of the other regions. */
 typedef struct {
-    dpt_region left;
-    int64_t column, share;
+    uintptr_t next, end;
+    const dpt_region *region, *last;
+    int64_t row, share;
 } fetcher;
+
+INLINE int64_t bytes_in(const dpt_region *region, int64_t elements)
+{
+    return elements * (region->is_narrow ? 2 : 4);
+}
 
 INLINE void fetch_share(fetcher *f)
 {
-    for (int64_t wanted = f->share; wanted > 0 && f->left.rows > 0;) {
-        int64_t end = f->column + wanted < f->left.columns ? f->column + wanted : f->left.columns;
-        wanted -= end - f->column;
-        for (; f->column < end; f->column += DPT_LINE_FLOATS)
-            __builtin_prefetch(f->left.first + f->column, 0, 2);
-        if (f->column >= f->left.columns) {
-            f->column = 0;
-            f->left.first += f->left.row;
-            f->left.rows--;
+    for (int64_t i = f->share; i > 0; i--, f->next += LINE_BYTES) {
+        if (__builtin_expect(f->next >= f->end, 0)) {
+            for (; f->row >= f->region->rows; f->region++, f->row = 0) {
+                if (f->region == f->last) {
+                    f->share = 0;
+                    return;
+                }
+            }
+            uintptr_t start = (uintptr_t)f->region->first + (uintptr_t)bytes_in(f->region, f->row++ * f->region->row);
+            f->next = start / LINE_BYTES * LINE_BYTES;
+            f->end = start + (uintptr_t)bytes_in(f->region, f->region->columns);
+        }
+        __builtin_prefetch((const void *)f->next, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    }
+}
+
+/* Where the ending puts element [ROW, COLUMN]. */
+INLINE char *place_in(const dpt_ending *ending, int64_t row, int64_t column)
+{
+    return (char *)ending->to.first + bytes_in(&ending->to, row * ending->to.row + column);
+}
+
+/* COUNT sums, which is LANES but at the edge. Then EARLIER and BIAS are added, if they are set. */
+INLINE void end_vector(const dpt_ending *e, bool has_pairs, char *to, const vector *sums, const float *earlier,
+                       const float *bias, size_t count)
+{
+    vector x = *sums, more = {0};
+    if (earlier) {
+        memcpy(&more, earlier, count * sizeof *earlier);
+        x += more;
+    }
+    if (bias) {
+        memcpy(&more, bias, count * sizeof *bias);
+        x += more;
+    }
+    if (e->relu)
+        x = (vector)((mask)x & ~(x < 0));
+    if (!e->to.is_narrow) {
+        memcpy(to, &x, count * sizeof(float));
+        return;
+    }
+    narrow_vector narrow;
+    if (has_pairs) {
+        narrow_natively(&narrow, &x);
+    } else {
+        round_to_bf16(&x);
+        narrow = __builtin_convertvector((words)x >> 16, narrow_vector);
+    }
+    memcpy(to, &narrow, count * sizeof(uint16_t));
+}
+
+/* The tile at TOP and LEFT of the product P, whose C is that of the tile. */
+TARGET __attribute__((noinline)) static void end_tile(tile t, vector sums[TILE_ROWS][TILE_VECTORS],
+                                                      const dpt_product *p, const float *c, int64_t top, int64_t left)
+{
+    const dpt_ending e = *p->ending;
+    const int64_t c_row = p->c_row, to_row = bytes_in(&e.to, e.to.row);
+    const bool adds = p->adds, has_pairs = HAS_PAIRS && t.has_pairs;
+    for (int v = 0; v < t.vectors; v++, left += LANES) {
+        const float *bias = e.bias ? e.bias + left : NULL;
+        char *to = place_in(&e, top, left);
+        int64_t count = p->n - left;
+        for (int r = 0; r < t.rows && count >= LANES; r++)
+            end_vector(&e, has_pairs, to + r * to_row, &sums[r][v], adds ? c + r * c_row + v * LANES : NULL, bias,
+                       LANES);
+        for (int r = 0; r < t.rows && count < LANES; r++)
+            end_vector(&e, has_pairs, to + r * to_row, &sums[r][v], adds ? c + r * c_row + v * LANES : NULL, bias,
+                       (size_t)count);
+    }
+}
+
+INLINE float *vector_in(float *c, const dpt_product *p, int row, int v)
+{
+    return c + row * p->c_row + v / 2 * p->c_panel + v % 2 * LANES;
+}
+
+/* Asks for a row of the tile's results early, as they may be far from the cache. */
+INLINE void fetch_results(tile t, const dpt_product *p, float *c, int64_t top, int64_t left, int row)
+{
+    UNROLLED
+    for (int v = 0; v < t.vectors; v += DPT_LINE_FLOATS / LANES) {
+        if (p->adds || !p->ending)
+            __builtin_prefetch(vector_in(c, p, row, v), 1, 2);
+        if (p->ending)
+            __builtin_prefetch(place_in(p->ending, top + row, left + v * LANES), 1, 2);
+    }
+}
+
+INLINE void multiply_tile(tile t, const dpt_product *p, int64_t top, int64_t left, fetcher *f)
+{
+    vector sums[TILE_ROWS][TILE_VECTORS];
+    const int64_t a_stride = p->a_stride, b_panel = p->b_panel;
+    const float *a[TILE_ROWS], *b = p->b + left / PANEL * b_panel, *end = b + p->k * PANEL;
+    float *c = p->c ? p->c + top * p->c_row + left / PANEL * p->c_panel : NULL;
+    UNROLLED
+    for (int r = 0; r < t.rows; r++) {
+        a[r] = p->a + (t.a_is_transposed ? top : (top + r) * a_stride);
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            sums[r][v] = (vector){0};
+    }
+    const float *even = end - p->k % STEPS_AT_ONCE * PANEL;
+    for (int row = 0; b != even; row += 2) {
+        const float *stop = even;
+        if (p->ahead) {
+            stop = b + dpt_least(even - b, STEPS_TO_A_FETCH * PANEL);
+            fetch_share(f);
+            for (int r = row; r < row + 2 && r < t.rows; r++)
+                fetch_results(t, p, c, top, left, r);
+        }
+        for (; b != stop; b += STEPS_AT_ONCE * PANEL)
+            add_terms(t, sums, a, a_stride, b, b_panel, STEPS_AT_ONCE);
+    }
+    for (; b != end; b += PANEL)
+        add_terms(t, sums, a, a_stride, b, b_panel, 1);
+    vector kept[TILE_ROWS][TILE_VECTORS];
+    if (p->ending) {
+        UNROLLED
+        for (int r = 0; r < t.rows; r++) {
+            UNROLLED
+            for (int v = 0; v < t.vectors; v++)
+                kept[r][v] = sums[r][v];
+        }
+        end_tile(t, kept, p, c, top, left);
+        return;
+    }
+    const dpt_product own = *p; /* which no store can change */
+    UNROLLED
+    for (int r = 0; r < t.rows; r++) {
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++) {
+            vector *to = (vector *)vector_in(c, &own, r, v);
+            if (own.adds) /* last, so that a long sum is one of short sums, and rounds less */
+                sums[r][v] += *to;
+            *to = sums[r][v];
         }
     }
 }
 
-/* ROWS rows of C, in all its panels. */
-INLINE void multiply_rows(int rows, bool a_is_transposed, dpt_product p, fetcher *f)
+/* ROWS rows of C from TOP on, in all its panels. */
+INLINE void multiply_rows(tile t, int rows, const dpt_product *p, int64_t top, fetcher *f)
 {
-    for (; p.n > 0; p.n -= PANEL, p.b += p.b_panel, p.c += p.c_panel) {
-        fetch_share(f);
-        if (p.n > LANES)
-            multiply_tile((tile){rows, 2, a_is_transposed}, &p);
-        else
-            multiply_tile((tile){rows, 1, a_is_transposed}, &p);
+    t.rows = rows;
+    for (int64_t left = 0; left < p->n; left += t.vectors * LANES) {
+        if (p->n - left > (TILE_VECTORS - 1) * LANES) {
+            t.vectors = TILE_VECTORS;
+            multiply_tile(t, p, top, left, f);
+        } else if (p->n - left > LANES) {
+            t.vectors = 2;
+            multiply_tile(t, p, top, left, f);
+        } else {
+            t.vectors = 1;
+            multiply_tile(t, p, top, left, f);
+        }
     }
 }
 
-INLINE void multiply_all(bool a_is_transposed, dpt_product p)
+INLINE void multiply_all(tile t, const dpt_product *p, fetcher *f)
 {
-    fetcher f = {p.ahead};
-    if (p.ahead.rows > 0)
-        f.share = DPT_LINE_FLOATS * dpt_parts(p.ahead.rows * dpt_parts(p.ahead.columns, DPT_LINE_FLOATS),
-                                              dpt_parts(p.m, TILE_ROWS) * dpt_parts(p.n, PANEL));
-    while (p.m > 0) {
-        int rows = p.m >= TILE_ROWS && p.m != 8 ? TILE_ROWS : p.m >= 4 ? 4 : p.m >= 2 ? 2 : 1;
+    for (int64_t top = 0; top < p->m;) {
+        int64_t left = p->m - top;
+        int rows = left >= TILE_ROWS && left != 8 ? TILE_ROWS : left >= 4 ? 4 : left >= 2 ? 2 : 1;
         if (rows == TILE_ROWS)
-            multiply_rows(TILE_ROWS, a_is_transposed, p, &f);
+            multiply_rows(t, TILE_ROWS, p, top, f);
         else if (rows == 4)
-            multiply_rows(4, a_is_transposed, p, &f);
+            multiply_rows(t, 4, p, top, f);
         else if (rows == 2)
-            multiply_rows(2, a_is_transposed, p, &f);
+            multiply_rows(t, 2, p, top, f);
         else
-            multiply_rows(1, a_is_transposed, p, &f);
-        p.m -= rows;
-        p.a += rows * (a_is_transposed ? 1 : p.a_stride);
-        p.c += rows * p.c_row;
+            multiply_rows(t, 1, p, top, f);
+        top += rows;
     }
 }
 
-TARGET static void multiply(const dpt_product *product)
+TARGET static void multiply(const dpt_product *p)
 {
-    if (product->a_is_transposed)
-        multiply_all(true, *product);
+    fetcher f = {0};
+    if (p->ahead) {
+        int64_t lines = 0;
+        for (int i = 0; i < DPT_REGIONS_AHEAD; i++)
+            lines += p->ahead[i].rows * (bytes_in(&p->ahead[i], p->ahead[i].columns) / LINE_BYTES + 1);
+        int64_t turns =
+            dpt_parts(p->m, TILE_ROWS) * dpt_parts(p->n, TILE_VECTORS * LANES) * dpt_parts(p->k, STEPS_TO_A_FETCH);
+        f = (fetcher){.region = p->ahead, .last = p->ahead + DPT_REGIONS_AHEAD - 1, .share = dpt_parts(lines, turns)};
+    }
+    if (HAS_PAIRS && p->has_pairs)
+        multiply_all((tile){.has_pairs = true}, p, &f);
+    else if (p->a_is_transposed)
+        multiply_all((tile){.a_is_transposed = true}, p, &f);
     else
-        multiply_all(false, *product);
+        multiply_all((tile){0}, p, &f);
 }
 
 #endif

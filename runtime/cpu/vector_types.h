@@ -18,19 +18,31 @@
 #ifdef __SANITIZE_ADDRESS__ /* whose checks, unrolled, take minutes to compile */
 #define UNROLLED
 #else
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
-typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(uint16_t)), may_alias));
 typedef int32_t mask __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
 typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
+typedef uint32_t word __attribute__((may_alias, aligned(sizeof(uint16_t))));
 typedef uint16_t narrow_vector
     __attribute__((vector_size(LANES * sizeof(uint16_t)), aligned(sizeof(uint16_t)), may_alias));
+
+INLINE void extend(words *to, const narrow_vector *from)
+{
+#if defined(__x86_64__) && defined(INSTRUCTIONS) /* GCC would do it by halves */
+    __asm__("vpmovzxwd %1, %0" : "=v"(*to) : "xm"(*from));
+#else
+    *to = __builtin_convertvector(*from, words);
+#endif
+}
 
 /* As dpt_widen and dpt_narrow, for bf16. */
 INLINE void widen(vector *to, const uint16_t *from)
 {
-    *to = (vector)(__builtin_convertvector(*(const narrow_vector *)from, words) << 16);
+    words bits;
+    extend(&bits, (const narrow_vector *)from);
+    *to = (vector)(bits << 16);
 }
 
 INLINE void round_to_bf16(vector *x)
@@ -38,5 +50,19 @@ INLINE void round_to_bf16(vector *x)
     words bits = (words)*x, is_nan = (words) ~(*x <= INFINITY);
     *x = (vector)((((bits | 0x400000U) & is_nan) | ((bits + 0x7fffU + (bits >> 16 & 1)) & ~is_nan)) & 0xffff0000U);
 }
+
+/* AVX512-BF16, which takes denormal numbers for 0. Code without HAS_PAIRS must not reach these. */
+#if defined(__x86_64__) && defined(INSTRUCTIONS) && LANES == 16
+#define HAS_PAIRS true
+#define ADD_PAIR_PRODUCTS(sum, x, y) __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y))
+#define narrow_natively(to, from) __asm__ volatile("vcvtneps2bf16 %1, %0" : "=x"(*(to)) : "v"(*(from)))
+#define narrow_two_natively(to, from)                                                                                  \
+    __asm__ volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(*(to)) : "v"((from)[0]), "v"((from)[1]))
+#else
+#define HAS_PAIRS false
+#define ADD_PAIR_PRODUCTS(sum, x, y) __builtin_trap()
+#define narrow_natively(to, from) __builtin_trap()
+#define narrow_two_natively(to, from) __builtin_trap()
+#endif
 
 #endif
