@@ -45,6 +45,7 @@ dpt_pass dpt_pass_fuse_relu;
 dpt_pass dpt_pass_fuse_softmax_loss;
 dpt_pass dpt_pass_fuse_fc_loss;
 dpt_pass dpt_pass_fuse_chains;
+dpt_pass dpt_pass_repeat_segments;
 dpt_pass dpt_pass_fuse_update;
 dpt_pass dpt_pass_gather_rows;
 dpt_pass dpt_pass_sync_batch_norm;

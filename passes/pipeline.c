@@ -58,6 +58,7 @@ static const struct {
     {"fuse-softmax-loss", dpt_pass_fuse_softmax_loss, true, .needs_runtime = true},
     {"fuse-fc-loss", dpt_pass_fuse_fc_loss, true, .needs_runtime = true},
     {"fuse-chains", dpt_pass_fuse_chains, true, .needs_runtime = true},
+    {"repeat-segments", dpt_pass_repeat_segments, .needs_runtime = true}, /* after fusion, which wants single readers */
     {"fuse-update", dpt_pass_fuse_update, true, .needs_runtime = true},
 
     /* Parallelise. Cloning comes last, so that the others see one replica. */

@@ -195,6 +195,8 @@ static bool op_needs_format_2(const Dpt__Program *program, const Dpt__Op *op)
 {
     if (dpt_plan_op_is(op, DPT_OP_CONCAT))
         return dpt_plan_output(op, "y") >= 0 && program->values[dpt_plan_output(op, "y")]->type > DPT__TYPE__TYPE_FLOAT;
+    if (dpt_plan_op_is(op, DPT_OP_BATCH_NORM_AGAIN))
+        return dpt_plan_input(op, "addend") >= 0;
     if (dpt_plan_op_is(op, DPT_OP_UPDATE))
         return dpt_equal(dpt_plan_text(op, "rule"), "adamw");
     const dpt_signature *signature = dpt_plan_signature(op);

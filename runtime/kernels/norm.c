@@ -260,6 +260,7 @@ dpt_norm dpt_norm_again(dpt_node *node, int64_t block)
     dpt_tensor *mean = dpt_input(node, "saved_mean", 1), *inv_std = dpt_input(node, "saved_inv_std", 1);
     n.args.relu = dpt_plan_int(node->op, "relu");
     DPT_LAUNCH(node, saved_factors, n.args, n.factors, mean, scale, bias, inv_std);
+    n.addend = dpt_optional_input(node, "addend", block);
     n.y = dpt_output(node, "y", block);
     return n;
 }
@@ -267,7 +268,7 @@ dpt_norm dpt_norm_again(dpt_node *node, int64_t block)
 static void batch_norm_again(dpt_node *node)
 {
     dpt_norm n = dpt_norm_again(node, dpt_input_block(node, "x"));
-    DPT_LAUNCH(node, norm, map_grid(&n), n.y, n.x, n.factors);
+    DPT_LAUNCH(node, norm, map_grid(&n), n.y, n.x, n.factors, n.addend);
 }
 
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block)

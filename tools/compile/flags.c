@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 static bool take_number(const char **text, int64_t *out_number)
@@ -194,13 +195,14 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
         {"--lr-mult", "GLOB=X", "multiply the rate of these weights", .list = &o->lr_mults},
 
         {.help = "Speed"},
-        {"--dtype", "float|bf16|float16", "what convolutions and FC layers multiply in; weights stay float",
+        {"--dtype", "float|bf16|float16", "the type of products and activations; weights stay float",
          .text = &o->dtype},
         {"--bucket-size", "MB",
          "reduce gradients once this much is ready (default 25; between shards, less towards the end)",
          .number = &o->bucket_size_mb},
         {"--no-overlap", NULL, "reduce only after the backward pass", .on = &o->no_overlap},
         {"--shard-optimizer", NULL, "each shard or GPU updates a slice of the weights", .on = &o->shard_optimizer},
+        {"--recompute", NULL, "compute activations again in the backward pass, to save memory", .on = &o->recompute},
         {"-O0", NULL, "no optional passes", .on = &o->no_optimize},
     };
     return (dpt_flags){dpt_arena_copy(arena, flags, sizeof flags), DPT_COUNT(flags)};
@@ -238,6 +240,8 @@ static dpt_status finish_job(const dpt_options *o, dpt_caffe2_job *job)
     }
     if (o->stop_after)
         return dpt_usage_error("--stop-after leaves a plan that Caffe2 cannot run; look at it with --emit text");
+    if (o->recompute || !isnan(o->memory_limit_gb))
+        return dpt_usage_error("Caffe2 lays out its own memory; leave --recompute and --memory-limit out");
     if (o->test_net || o->test_data || o->test_interval || o->test_iters)
         return dpt_usage_error("a plan for Caffe2 has no test passes; leave the --test flags out");
     if (job->shard_id >= o->shards || (job->shard_id < 0 && o->shards > 1))
@@ -264,6 +268,8 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
     const dpt_flag flags[] = {
         {.help = "Output"},
         {"-o", "PLAN", "where to write the plan", .text = &out_command->output},
+        {"--memory-limit", "GB", "choose the cheapest slicing and recomputation with which a shard fits",
+         .number = &o->memory_limit_gb},
         {"--save-net", "FILE", "write the net as --num-labels changed it, in its own format", .text = &o->save_net},
         {"--emit", "plan|text|caffe2", "dpt's plan (default), its listing, or a PlanDef for stock Caffe2",
          .text = &o->emit},
@@ -288,6 +294,8 @@ dpt_status dpt_compile_flags_parse(dpt_arena *arena, size_t count, const char *c
     if (!out_command->output && !dpt_equal(o->emit, "text"))
         return dpt_usage_error("expected -o PLAN, or --emit text to print the plan");
     out_command->output = out_command->output ? out_command->output : "-";
+    if (o->memory_limit_gb == 0)
+        return dpt_usage_error("expected a --memory-limit above 0");
     DPT_TRY(finish_job(o, &out_command->job));
     return dpt_compile_flags_finish(arena, out_command);
 }

@@ -2,6 +2,7 @@
 #include "compiler/export_plan.h"
 #include "compiler/save_net.h"
 #include "passes/pipeline.h"
+#include "tools/compile/fit.h"
 #include "tools/compile/flags.h"
 #include "tools/report/report.h"
 
@@ -57,8 +58,13 @@ int main(int argc, char **argv)
     dpt_arena arena = {0};
     dpt_compile_command command;
     dpt_status status = dpt_compile_flags_parse(&arena, (size_t)argc - 1, (const char *const *)argv + 1, &command);
+    const char *fit_note = NULL;
+    if (!status && !command.done && command.options.memory_limit_gb > 0)
+        status = dpt_fit_memory(&arena, &command.options, &fit_note);
     if (!status && !command.done) {
         dpt_model *model = dpt_model_create(&command.options);
+        if (fit_note)
+            dpt_model_tell(model, &model->notes, "%s", fit_note);
         status = compile(model, &command);
         dpt_model_destroy(model);
     }
