@@ -17,7 +17,8 @@ dpt_options dpt_options_default(void)
                          .gamma = NAN,
                          .power = NAN,
                          .clip_gradients = NAN,
-                         .memory_limit_gb = NAN, .bucket_size_mb = -1,
+                         .memory_limit_gb = NAN,
+                         .bucket_size_mb = -1,
                          .dtype = "float",
                          .emit = "plan"};
 }

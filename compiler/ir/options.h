@@ -40,8 +40,8 @@ typedef struct dpt_options {
     bool sync_bn, no_overlap, shard_optimizer, no_optimize;
     bool recompute;
     double memory_limit_gb, bytes_to_save; /* the second follows from the first, and is for one device */
-    double bucket_size_mb; /* negative if not given */
-    const char *dtype;     /* float, bf16 or float16 */
+    double bucket_size_mb;                 /* negative if not given */
+    const char *dtype;                     /* float, bf16 or float16 */
     const char *emit;
     const char *stop_after;
 } dpt_options;

@@ -1,7 +1,8 @@
 /* Assumes placements, roles and numbered streams, so that a Dropout repeats by itself.
- * Guarantees, under --recompute or --memory-limit, that the forward pass is cut into segments where little crosses, that
- * only what crosses and the last segment's values are kept, and that the backward pass works the rest out again when it
- * first needs them. The longer the segments, the less is repeated, so they are the longest that save what was asked. */
+ * Guarantees, under --recompute or --memory-limit, that the forward pass is cut into segments where little crosses,
+ * that only what crosses and the last segment's values are kept, and that the backward pass works the rest out again
+ * when it first needs them. The longer the segments, the less is repeated, so they are the longest that save what was
+ * asked. */
 #include "passes/passes.h"
 
 #include <math.h>

@@ -42,7 +42,8 @@ static dpt_status repeat_enough(search *s, dpt_options *options, double *out_byt
         DPT_TRY(estimate(s, options, out_bytes));
         if (*out_bytes <= s->limit_bytes || options->recompute || isinf(options->bytes_to_save))
             return DPT_OK;
-        options->bytes_to_save += round < MOST_ROUNDS ? exp2(round / 2.0) * (*out_bytes - s->limit_bytes) / devices : INFINITY;
+        options->bytes_to_save +=
+            round < MOST_ROUNDS ? exp2(round / 2.0) * (*out_bytes - s->limit_bytes) / devices : INFINITY;
         options->bytes_to_save = options->bytes_to_save > 4 * *out_bytes ? INFINITY : options->bytes_to_save;
     }
 }
@@ -84,6 +85,8 @@ dpt_status dpt_fit_memory(dpt_arena *arena, dpt_options *options, const char **o
     *out_note = dpt_arena_format(arena, "to fit a %s in %g GB, it %s%s%s", s.by_device ? "device" : "shard",
                                  options->memory_limit_gb, slices ? "takes --shard-optimizer" : "",
                                  slices && repeats ? " and " : "",
-                                 repeats ? "recomputes activations" : slices ? "" : "needs no change");
+                                 repeats  ? "recomputes activations"
+                                 : slices ? ""
+                                          : "needs no change");
     return DPT_OK;
 }

@@ -4,7 +4,8 @@
 
 #include "compiler/ir/options.h"
 
-/* Changes OPTIONS, and says how in OUT_NOTE, which is in ARENA. If nothing fits, the error names the least that would. */
+/* Changes OPTIONS, and says how in OUT_NOTE, which is in ARENA. If nothing fits, the error names the least that would.
+ */
 DPT_MUST_USE dpt_status dpt_fit_memory(dpt_arena *arena, dpt_options *options, const char **out_note);
 
 #endif
