@@ -136,14 +136,6 @@ static dpt_value_list copy_list(const dpt_graph *graph, dpt_value_list list)
     return list;
 }
 
-bool dpt_graph_has_primitives(const dpt_graph *graph)
-{
-    DPT_FOR (op, graph->ops)
-        if (op->signature->flags & DPT_IS_FORMAT_2)
-            return true;
-    return false;
-}
-
 dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name)
 {
     dpt_arena *arena = graph->arena;
@@ -151,6 +143,7 @@ dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name)
     copy->batch = graph->batch;
     copy->runs_in_groups = graph->runs_in_groups;
     copy->has_row_constants = graph->has_row_constants;
+    copy->is_of_primitives = graph->is_of_primitives;
     DPT_FOR (value, graph->values) {
         dpt_value *twin = dpt_arena_copy(arena, value, sizeof *value);
         if (value->input)

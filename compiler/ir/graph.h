@@ -110,6 +110,7 @@ typedef struct dpt_graph {
     int64_t share;          /* the samples that split-batch is to leave in them; 0 if it will not divide them */
     bool runs_in_groups;    /* a row that holds the whole batch stays one, and a larger batch has more such rows */
     bool has_row_constants; /* a whole value that is paired with the batch serves a smaller one with its first rows */
+    bool is_of_primitives; /* no plan of format 1 could hold it, so fusing into newer ops shuts out no older release */
     int devices;            /* that it is cloned for; 0 until then */
     dpt_op_list ops;
     dpt_value_list values; /* all that were ever made */
@@ -139,9 +140,6 @@ void dpt_graph_resolve(dpt_graph *graph);
 void dpt_graph_count_uses(dpt_graph *graph);
 /* Drops the ops that lead to no output and no state, and the optional outputs that nothing reads. */
 void dpt_graph_prune(dpt_graph *graph);
-/* Whether it has an op that format 1 lacks. A pass that makes such ops leaves other graphs alone, so that older
- * releases can still run their plans. */
-bool dpt_graph_has_primitives(const dpt_graph *graph);
 /* A deep copy, with the same value ids. States and sources stay shared. */
 dpt_graph *dpt_graph_copy(const dpt_graph *graph, const char *name);
 /* A copy of OP with arrays and attributes of its own, in no graph yet. Its outputs still name OP as their producer. */

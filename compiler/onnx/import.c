@@ -60,7 +60,8 @@ dpt_status dpt_import_onnx(dpt_model *model, const dpt_net_file *file)
     if (flag)
         return dpt_usage_error("%s is for Caffe and Caffe2 nets, and '%s' is an ONNX model", flag, file->path);
     model->file = *file;
-    model->is_recognised = model->is_in_test_mode = model->accumulates_exactly = model->step->has_row_constants = true;
+    model->is_recognised = model->is_in_test_mode = model->accumulates_exactly = true;
+    model->step->has_row_constants = model->step->is_of_primitives = true;
     model->default_loss = "cross-entropy";
     dpt_algebra *algebra = DPT_NEW(&model->arena, dpt_algebra, 1);
     algebra->model = model;

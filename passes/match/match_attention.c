@@ -241,7 +241,7 @@ static dpt_value *match(dpt_builder *builder, dpt_op *op, void *context)
 
 static dpt_status match_all(dpt_graph *graph)
 {
-    if (!dpt_graph_has_primitives(graph))
+    if (!graph->is_of_primitives)
         return DPT_OK;
     bool *trains = DPT_VALUE_TABLE(graph, bool);
     DPT_FOR (value, graph->state_values)

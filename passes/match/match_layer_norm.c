@@ -141,7 +141,7 @@ static dpt_status take_in_adds(dpt_graph *graph)
 static dpt_status match_all(dpt_graph *graph)
 {
     DPT_TRY(dpt_match_ops(graph, match, NULL));
-    return dpt_graph_has_primitives(graph) ? take_in_adds(graph) : DPT_OK;
+    return graph->is_of_primitives ? take_in_adds(graph) : DPT_OK;
 }
 
 dpt_status dpt_pass_match_layer_norm(dpt_model *model)

@@ -4,7 +4,7 @@
 
 dpt_status dpt_match_ops(dpt_graph *graph, dpt_matcher *match, void *context)
 {
-    if (!dpt_graph_has_primitives(graph))
+    if (!graph->is_of_primitives)
         return DPT_OK;
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {

@@ -111,6 +111,16 @@ static void add_chain(dpt_graph *graph, const dpt_op *last, const piece *p)
                              DPT_FLOATS("constants", constants, count)));
 }
 
+/* What reads only a value's shape does not count. */
+static void count_reads(dpt_graph *graph)
+{
+    dpt_graph_count_uses(graph);
+    DPT_FOR (op, graph->ops)
+        for (size_t i = 0; i < op->input_count; i++)
+            if (op->inputs[i] && dpt_op_reads_shape(op, i))
+                op->inputs[i]->uses--;
+}
+
 static bool reads_alone(const dpt_op *op, const dpt_value *x)
 {
     int uses = 0;
@@ -121,30 +131,36 @@ static bool reads_alone(const dpt_op *op, const dpt_value *x)
 
 static dpt_status fuse(dpt_graph *graph)
 {
-    if (!dpt_graph_has_primitives(graph))
+    if (!graph->is_of_primitives)
         return DPT_OK;
-    dpt_graph_count_uses(graph);
+    count_reads(graph);
     piece **pieces = DPT_VALUE_TABLE(graph, piece *);
     dpt_op_list ops = dpt_graph_take_ops(graph);
     DPT_FOR (op, ops) {
-        const dpt_value *y = dpt_op_result(op);
+        dpt_value *y = dpt_op_result(op), *swallowed = NULL;
         bool suits = y && y->type == DPT_FLOAT && y->placement == DPT_SPLIT && !y->state && op->role != DPT_UPDATE;
         piece best = suits ? followed_by((piece){0}, NULL, op) : (piece){0};
         for (size_t i = 0; suits && i < op->input_count; i++) {
-            const dpt_value *x = op->inputs[i];
+            dpt_value *x = op->inputs[i];
             if (!x || !pieces[x->id] || !reads_alone(op, x) || x->producer->role != op->role ||
-                !dpt_shape_equal(&x->shape, &y->shape))
+                !dpt_shape_equal(&x->shape, &y->shape) || dpt_value_slabs(x) != dpt_value_slabs(y))
                 continue;
             piece longer = followed_by(*pieces[x->id], x, op);
-            best = longer.op_count > best.op_count && spans(&longer, y) ? longer : best;
+            if (longer.op_count > best.op_count && spans(&longer, y)) {
+                best = longer;
+                swallowed = x;
+            }
         }
         if (best.op_count)
             pieces[y->id] = dpt_arena_copy(graph->arena, &best, sizeof best);
-        if (best.op_count > 1)
+        if (swallowed) {
             add_chain(graph, op, &best);
-        else
+            swallowed->replacement = y; /* for what wants its shape */
+        } else {
             dpt_graph_append(graph, op);
+        }
     }
+    dpt_graph_resolve(graph);
     dpt_graph_prune(graph);
     return DPT_OK;
 }

@@ -134,7 +134,7 @@ static dpt_status fuse(dpt_graph *graph)
 {
     dpt_op_list losses = {0};
     DPT_FOR (op, graph->ops)
-        if (dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS) && dpt_graph_has_primitives(graph))
+        if (dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS) && graph->is_of_primitives)
             DPT_PUSH(graph->arena, losses, op);
     DPT_FOR (loss, losses) {
         dpt_graph_count_uses(graph);

@@ -1,7 +1,6 @@
 """Builds small ONNX models a node at a time, and checks that an optional pass changes their plan but not their result."""
 
 import re
-import subprocess
 
 import numpy as np
 from datasets import run
@@ -54,9 +53,8 @@ class Net:
         return ["m.onnx", "--batch-size", BATCH, "--loss", loss, "--lr", 0.1, *flags]
 
     def step(self, *flags):
-        """The listing of the step."""
-        command = ["dpt-compile", *map(str, self.flags("--emit", "text", *flags))]
-        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        """The listing of one replica's step."""
+        text = run("dpt-compile", *self.flags("--emit", "text", "--stop-after", "insert-broadcast", *flags))
         return re.split(r"^program ", text, flags=re.MULTILINE)[2]
 
     def trained(self, *flags):

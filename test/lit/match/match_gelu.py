@@ -8,7 +8,7 @@ from fusions import Net
 def check(function, spell):
     net = Net(6)
     step = net.expect(spell(net, net.linear(net.x, 6, 5)), (5,), {})
-    assert [name for name in ("gelu", "gelu_tanh") if f"function={name} " in step] == [function] * bool(function), step
+    assert [name for name in ("gelu", "gelu_tanh") if f"={name} " in step] == [function] * bool(function), step
     assert "gelu" not in net.step("-O0")
 
 

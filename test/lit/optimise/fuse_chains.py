@@ -10,7 +10,7 @@ def test_chain():
     x = n.linear(n.x, 6, 6)
     y = n.Abs(n.Sub(n.Mul(n.Add(x, n.x), 0.5), n.weight(3, 1)))
     step = n.expect(y, (3, 6), {"Add": 0})
-    assert 'functions="add scale sub"' in step or "functions=add scale sub" in step, step
+    assert "functions=add scale sub" in step, step
     assert "Chain" not in n.step("-O0")
 
 
@@ -19,9 +19,8 @@ def test_long_chains_and_many_operands_are_cut():
     y = n.Abs(n.linear(n.x, 6, 6))
     for _ in range(11):
         y = n.Add(y, n.weight(6))
-    n.save(y, n.random.normal(size=(4, 6)).astype("f"))
-    assert n.step("--forward-only").count("= Chain(") == 4
-    n.expect(y, (6,), {})
+    step = n.expect(y, (6,), {"Add": 0})
+    assert step.count("= Chain(") == 4, step
 
 
 run_cases(globals())

@@ -27,8 +27,8 @@ def test_fused():
 
 
 def test_many_classes_go_in_parts():
-    n, scores, labels = tagger(1 << 20)
-    assert " rows=4 " in n.expect(scores, labels, FUSED)
+    n, scores, labels = tagger(1 << 19)
+    assert " rows=8 " in n.expect(scores, labels, FUSED)
 
 
 def test_scores_that_are_reported_stay():

@@ -2,11 +2,10 @@
 """--recompute repeats forward ops in the backward pass, --memory-limit as few as will do, and the result is the same."""
 
 import re
-import subprocess
 
 import numpy as np
 from attention_nets import SHAPE, WIDTH, attend, projections
-from datasets import run_cases
+from datasets import run, run_cases
 from fusions import Net
 
 
@@ -51,10 +50,7 @@ def test_memory_limit():
     n = residual_net(200, 24)
 
     def compile_within(gigabytes, status=0):
-        flags = map(str, n.flags("-o", "fitted", "--memory-limit", gigabytes))
-        done = subprocess.run(["dpt-compile", *flags], capture_output=True, text=True, check=False)
-        assert done.returncode == status, done.stderr
-        return done.stderr
+        return run("dpt-compile", *n.flags("-o", "fitted", "--memory-limit", gigabytes), status=status)
 
     assert "to fit a shard in 9 GB, it needs no change" in compile_within(9)
     least = float(re.search(r"the least that would do is --memory-limit ([\d.]+\d)", compile_within(0.001, 1))[1])

@@ -20,7 +20,9 @@ def transformer():
     stream = n.x = n.Add(n.x, n.weight(*SHAPE))
     n.x = n.LayerNormalization(stream, n.weight(WIDTH))
     mixed = n.Tanh(n.linear(attend(n, *projections(n), padding(n, -1e9)), WIDTH, WIDTH))
-    n.save(n.Exp(n.linear(n.LayerNormalization(n.Add(stream, mixed), n.weight(WIDTH)), WIDTH, 1)), np.ones((4, 5, 1), "f"))
+    n.save(
+        n.Exp(n.linear(n.LayerNormalization(n.Add(stream, mixed), n.weight(WIDTH)), WIDTH, 1)), np.ones((4, 5, 1), "f")
+    )
     return n
 
 
@@ -33,7 +35,7 @@ def test_types():
         assert types(step, "FC") == types(step, "Attention") == types(step, "Tanh") == [dtype]
         assert types(step, "FCGradient") == ["float", "float", dtype]
         assert types(step, "LayerNormGradient") == ["float", "float"]
-        assert re.search(r"function=exp # forward; [\dx]+ split", step), step
+        assert types(step, "Chain") == ["float"] and "functions=exp" in step, step
 
 
 def test_trains_as_float_does():
@@ -44,7 +46,14 @@ def test_trains_as_float_does():
         moved = sum(np.square(exact[name] - n.stored[name]).sum() for name in exact)
         apart = sum(np.square(exact[name] - rounded[name]).sum() for name in exact)
         assert 0 < apart < 0.05**2 * moved, (apart, moved)
-    run("dpt-run", "plan", "--backend", "cpu", "--check", *(f"--feed={name}={name}.npy" for name in ("x", "mask", "label")))
+    run(
+        "dpt-run",
+        "plan",
+        "--backend",
+        "cpu",
+        "--check",
+        *(f"--feed={name}={name}.npy" for name in ("x", "mask", "label")),
+    )
 
 
 run_cases(globals())
