@@ -110,7 +110,7 @@ typedef struct dpt_graph {
     int64_t share;          /* the samples that split-batch is to leave in them; 0 if it will not divide them */
     bool runs_in_groups;    /* a row that holds the whole batch stays one, and a larger batch has more such rows */
     bool has_row_constants; /* a whole value that is paired with the batch serves a smaller one with its first rows */
-    bool is_of_primitives; /* no plan of format 1 could hold it, so fusing into newer ops shuts out no older release */
+    bool is_of_primitives;  /* no plan of format 1 could hold it, so fusing into newer ops shuts out no older release */
     int devices;            /* that it is cloned for; 0 until then */
     dpt_op_list ops;
     dpt_value_list values; /* all that were ever made */

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import argparse
 import html
-import os
+import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from runs import Bench, cpu_fact, machine, medians, run
-from workloads import WORKLOADS
+from runs import Bench, cpu_fact, data_flags, machine, medians, run_peer
+from workloads import ALL, MODELS
 
-HERE = Path(__file__).resolve().parent
-PEERS = Path(os.environ.get("DPT_PEERS", Path.home() / ".cache/dpt-peers"))
-# Each peer's environment, and the flags of its script.
-SETUPS: dict[str, tuple[str, str, list[str]]] = {
-    "ddp": ("PyTorch DDP", "torch", ["--channels-last"]),
-    "alone": ("PyTorch alone", "torch", ["--procs=1", "--threads=2", "--channels-last"]),
-    "nchw": ("PyTorch alone, NCHW", "torch", ["--procs=1", "--threads=2"]),
-    "caffe2": ("Caffe2", "caffe2", []),
+IN_BF16_TOO = "minilm", "distilgpt2", "vit", "resnet50"
+ALONE = ["--procs=1", "--threads=2"]
+# Each set-up's name, and the flags of its peer's script.
+SETUPS: dict[str, tuple[str, list[str]]] = {
+    "ddp": ("PyTorch DDP", []),
+    "alone": ("PyTorch alone", ALONE),
+    "nchw": ("PyTorch alone, NCHW", ALONE),
+    "compiled": ("torch.compile", [*ALONE, "--compile"]),
+    "caffe2": ("Caffe2", []),
 }
 
 
@@ -40,21 +41,30 @@ class Row:
 
 def competes(setup: str, workload: str, dtype: str) -> bool:
     """Caffe2 has no bf16, and NCHW is a match for channels last only on LeNet."""
-    return {"nchw": workload == "lenet", "caffe2": dtype == "float"}.get(setup, True)
+    is_model = workload in MODELS
+    only = {"nchw": workload == "lenet", "caffe2": dtype == "float" and not is_model, "compiled": is_model}
+    return only.get(setup, True)
 
 
 def peer_rate(bench: Bench, setup: str, workload: str, dtype: str) -> float:
-    _, peer, flags = SETUPS[setup]
-    flags = flags + (["--bf16"] if dtype == "bf16" else []) + ([f"--iters={bench.iters}"] if bench.iters else [])
+    """Follows dpt's run, whose first loss must be the peer's where both have the same weights and rows."""
+    peer = "onnx" if workload in MODELS else "caffe2" if setup == "caffe2" else "torch"
+    flags = SETUPS[setup][1] + ["--channels-last"] * (peer == "torch" and setup != "nchw")
+    flags += ["--bf16"] * (dtype == "bf16") + ([f"--iters={bench.iters}"] if bench.iters else [])
     threads = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"} if peer == "caffe2" else {}
-    done = run(PEERS / peer / "bin/python", "-B", HERE / f"peer_{peer}.py", workload, *flags, **threads)
-    return float(done.stdout.split()[-1])
+    figures = run_peer(peer, workload, *flags, **threads).split()
+    if peer == "onnx" and setup != "ddp":
+        own, theirs = bench.logged_steps()[0]["loss"], float(figures[-2])
+        is_inexact = dtype == "bf16" or workload == "mobilenetv3"  # whose BatchNorm sees each device's own rows
+        if not math.isclose(own, theirs, rel_tol=2e-2 if is_inexact else 1e-4):
+            sys.exit(f"bench: error: the first loss of {workload} is {own}, and PyTorch's {theirs}")
+    return float(figures[-1])
 
 
 def measure(bench: Bench, workload: str, dtype: str, setups: list[str]) -> Row:
-    plan = bench.compile(workload, "--devices", 2, *(["--dtype", dtype] if dtype != "float" else []))
+    plan = bench.compile(workload, "--devices", 2, "--dtype", dtype)
     rounds = [
-        {"dpt": bench.samples_per_second(plan, "--synthetic")}
+        {"dpt": bench.samples_per_second(plan, *data_flags(workload))}
         | {SETUPS[setup][0]: peer_rate(bench, setup, workload, dtype) for setup in setups}
         for _ in range(bench.rounds)
     ]
@@ -79,8 +89,10 @@ def chart(rows: list[Row], title: str) -> str:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--dtype", choices=["float", "bf16"], help="default: float, and bf16 for the ResNets if native")
+    parser.add_argument("--workloads", nargs="+", choices=ALL, default=list(ALL))
+    parser.add_argument(
+        "--dtype", choices=["float", "bf16"], help="default: float, and bf16 for the large ones if native"
+    )
     parser.add_argument("--peers", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
 
@@ -88,16 +100,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def main(bench: Bench, args: argparse.Namespace) -> None:
     cases = [(workload, args.dtype or "float") for workload in args.workloads]
     if not args.dtype and {"avx512_bf16", "amx_bf16"} & set(cpu_fact("flags").split()):
-        cases += [(workload, "bf16") for workload in args.workloads if workload.startswith("resnet")]
+        cases += [(workload, "bf16") for workload in args.workloads if workload in IN_BF16_TOO]
     setups = {case: [setup for setup in args.peers if competes(setup, *case)] for case in cases}
     for case, chosen in setups.items():
         if not chosen:
             sys.exit(f"bench: error: none of those peers runs {' in '.join(case)}")
-        for folder in (PEERS / SETUPS[setup][1] for setup in chosen):
-            if not (folder / "bin/python").exists():
-                sys.exit(
-                    f"bench: error: there is no peer in {folder}; tools/dev/bench/README.md says how to install it"
-                )
     print("| Workload | dpt, samples/s | Peers, samples/s | Ratio to the fastest |\n|---|---|---|---|")
     rows = []
     for case, chosen in setups.items():

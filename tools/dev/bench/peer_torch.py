@@ -7,6 +7,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 
 import torch
 from torch import distributed, multiprocessing, nn
@@ -68,18 +69,39 @@ def resnet50(classes: int) -> list[nn.Module]:
 NETS = {"resnet50": resnet50, "resnet20": resnet20, "lenet": lenet, "mlp": mlp}
 
 
+def add_setup_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--procs", type=int, default=2)
+    parser.add_argument("--threads", type=int, default=1, help="for each process")
+    parser.add_argument("--iters", type=int, help="timed steps")
+    parser.add_argument("--bf16", action="store_true")
+
+
+def in_processes(work: Callable[[int, argparse.Namespace, str], None], args: argparse.Namespace) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.procs == 1:
+            work(0, args, "")
+        else:
+            multiprocessing.spawn(work, (args, f"{scratch}/store"), args.procs)
+
+
+def join(model: nn.Module, rank: int, args: argparse.Namespace, store: str) -> nn.Module:
+    torch.set_num_threads(args.threads)
+    if args.procs == 1:
+        return model
+    distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=args.procs)
+    return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, broadcast_buffers=False)
+
+
 def train(rank: int, args: argparse.Namespace, store: str) -> None:
     work = WORKLOADS[args.workload]
-    torch.set_num_threads(args.threads)
     model = nn.Sequential(*NETS[args.workload](work.classes))
     data = torch.randn(work.batch // args.procs, *work.sample)
     label = torch.randint(work.classes, (len(data),))
     if args.channels_last and data.dim() == 4:
         model = model.to(memory_format=torch.channels_last)
         data = data.to(memory_format=torch.channels_last)
-    if args.procs > 1:
-        distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=args.procs)
-        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, broadcast_buffers=False)
+    model = join(model, rank, args, store)
     sgd = torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=1e-4, nesterov=True, fused=True)
     seconds = []
     for _ in range(work.warmup + (args.iters or work.iters)):
@@ -99,18 +121,9 @@ def train(rank: int, args: argparse.Namespace, store: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--procs", type=int, default=2)
-    parser.add_argument("--threads", type=int, default=1, help="for each process")
-    parser.add_argument("--iters", type=int, help="timed steps")
     parser.add_argument("--channels-last", action="store_true")
-    parser.add_argument("--bf16", action="store_true")
-    args = parser.parse_args()
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    with tempfile.TemporaryDirectory() as scratch:
-        if args.procs == 1:
-            train(0, args, "")
-        else:
-            multiprocessing.spawn(train, (args, f"{scratch}/store"), args.procs)
+    add_setup_flags(parser)
+    in_processes(train, parser.parse_args())
 
 
 if __name__ == "__main__":

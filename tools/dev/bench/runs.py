@@ -11,7 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nets import write_net
-from workloads import WORKLOADS
+from workloads import ALL, MODELS, WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+PEERS = Path(os.environ.get("DPT_PEERS", Path.home() / ".cache/dpt-peers"))
 
 
 def words(*command: object) -> list[str]:
@@ -36,6 +39,27 @@ def machine() -> str:
     return f"{cpu_fact('model name') or os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
 
 
+def run_peer(peer: str, *flags: object, **variables: str) -> str:
+    python = PEERS / peer / "bin/python"
+    if not python.exists():
+        sys.exit(f"bench: error: there is no peer in {PEERS / peer}; tools/dev/bench/README.md says how to install it")
+    return run(python, "-B", HERE / f"peer_{peer}.py", *flags, **variables).stdout
+
+
+def exported(model: str) -> Path:
+    """The folder of its model.onnx and of a batch for it, which is kept beside the peers."""
+    folder = PEERS / "models" / model
+    if not (folder / "model.onnx").exists():
+        run_peer("onnx", model, "--export", folder)
+    return folder
+
+
+def data_flags(workload: str) -> list[str]:
+    if workload not in MODELS:
+        return ["--synthetic"]
+    return [f"--feed={file.stem}={file}" for file in sorted(exported(workload).glob("*.npy"))]
+
+
 @dataclass
 class Plan:
     path: Path
@@ -57,30 +81,34 @@ class Bench:
         return self.scratch / "log.jsonl"
 
     def compile(self, workload: str, *flags: object, batch: int | None = None) -> Plan:
-        work = WORKLOADS[workload]
-        batch = batch or work.batch
+        batch = batch or ALL[workload].batch
         self.plans += 1
         path = self.scratch / f"{self.plans}.plan"
-        done = run(
-            *(self.programs / "dpt-compile", write_net(workload, self.scratch / workload), "-o", path),
-            *("--input", "data=" + "x".join(words(batch, *work.sample))),
-            *("--optimizer", "nesterov", "--lr", 0.001, "--momentum", 0.9, "--weight-decay", 1e-4, *flags),
-        )
+        if workload in MODELS:
+            net = words(exported(workload) / "model.onnx", "--batch-size", batch, "--loss", MODELS[workload].loss)
+            net += words("--optimizer", "adamw", "--lr", 1e-4, "--weight-decay", 0.01)
+        else:
+            shape = "x".join(words(batch, *WORKLOADS[workload].sample))
+            net = words(write_net(workload, self.scratch / workload), "--input", f"data={shape}")
+            net += words("--optimizer", "nesterov", "--lr", 0.001, "--momentum", 0.9, "--weight-decay", 1e-4)
+        done = run(self.programs / "dpt-compile", *net, "-o", path, *flags)
         return Plan(path, workload, batch, done.stdout + done.stderr)
 
     def command(self, plan: Plan, *flags: object, iters: int | None = None) -> list[str]:
-        work = WORKLOADS[plan.workload]
+        work = ALL[plan.workload]
         steps = work.warmup + (self.iters or iters or work.iters)
         where = "--backend", "cpu", "--threads", 1
         return words(self.programs / "dpt-run", plan.path, *where, "--iters", steps, "--log", self.log, *flags)
 
+    def logged_steps(self) -> list[dict[str, float]]:
+        return [line for line in map(json.loads, self.log.read_text().splitlines()) if line["phase"] == "train"]
+
     def logged_seconds(self, plan: Plan) -> float:
         """The median step of the run that has just ended."""
-        lines = [json.loads(line) for line in self.log.read_text().splitlines()]
-        steps = [line for line in lines if line["phase"] == "train"]
+        steps = self.logged_steps()
         if steps[0]["loss"] == steps[-1]["loss"]:
             sys.exit(f"bench: error: {plan.workload} did not train: its loss stayed at {steps[0]['loss']}")
-        return float(statistics.median(step["seconds"] for step in steps[WORKLOADS[plan.workload].warmup :]))
+        return float(statistics.median(step["seconds"] for step in steps[ALL[plan.workload].warmup :]))
 
     def samples_per_second(self, plan: Plan, *flags: object, iters: int | None = None) -> float:
         run(*self.command(plan, *flags, iters=iters))
