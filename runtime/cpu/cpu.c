@@ -116,29 +116,6 @@ int64_t dpt_cpu_block(const dpt_node *node, int64_t channels)
     return channels % lanes ? channels : lanes;
 }
 
-/* Winograd's products are in float even for bf16, whose instructions would only double the direct sum's speed. */
-static void add_float_conv(dpt_node *node, const dpt_conv *conv)
-{
-    if (dpt_cpu_of(node->device)->code && dpt_cpu_add_winograd(node, conv))
-        return;
-    if (conv->precision == DPT_FLOAT) {
-        dpt_cpu_add_conv(node, conv);
-    } else if (!dpt_cpu_add_bf16_conv(node, conv) && !node->status) {
-        dpt_conv rounded = dpt_cpu_round_conv(node, *conv);
-        dpt_cpu_add_conv(node, &rounded);
-    }
-}
-
-static void add_conv(dpt_node *node, const dpt_conv *conv)
-{
-    dpt_conv in_float = *conv;
-    dpt_tensor **result = conv->pass == DPT_CONV_Y ? &in_float.y : conv->pass == DPT_CONV_X ? &in_float.x : &in_float.w;
-    dpt_tensor *wanted = *result;
-    *result = wanted->type == DPT_FLOAT ? wanted : dpt_scratch_like(node, wanted, DPT_FLOAT);
-    add_float_conv(node, &in_float);
-    dpt_add_copy(node, wanted, *result);
-}
-
 static const dpt_kernel kernels[] = {
     {DPT_OP_BATCH_NORM, dpt_cpu_batch_norm},
     {DPT_OP_BATCH_NORM_GRADIENT, dpt_cpu_batch_norm_gradient},
@@ -165,6 +142,6 @@ const dpt_backend dpt_cpu_backend = {
                 .launch = dpt_cpu_launch,
                 .add_gemm = dpt_cpu_add_gemm,
                 .conv_layouts = dpt_cpu_conv_layouts,
-                .add_conv = add_conv},
+                .add_conv = dpt_cpu_add_conv},
     .collectives = {.create = dpt_cpu_reduce_create, .start = dpt_cpu_reduce_start, .wait = dpt_cpu_reduce_wait},
 };

@@ -48,13 +48,14 @@ DPT_MUST_USE dpt_status dpt_dnnl_create(dpt_shard *shard);
 void dpt_dnnl_destroy(struct dpt_dnnl *dnnl);
 void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
 void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv);
+void dpt_dnnl_add_conv(dpt_node *node, const dpt_conv *conv);
 /* False, having added no work, if oneDNN has no fast way. */
-bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv);
+bool dpt_dnnl_try_conv(dpt_node *node, const dpt_conv *conv);
 
 /* TENSOR rounded to bf16, and held in floats. */
 dpt_tensor *dpt_cpu_rounded(dpt_node *node, dpt_tensor *tensor);
 /* The same product in float, of copies of its operands that are rounded to bf16. */
-dpt_conv dpt_cpu_round_conv(dpt_node *node, dpt_conv conv);
+void dpt_cpu_add_rounded_conv(dpt_node *node, dpt_conv conv);
 
 DPT_MUST_USE dpt_status dpt_cpu_comm_create(dpt_shard *shard);
 void dpt_cpu_comm_destroy(struct dpt_cpu_comm *comm);

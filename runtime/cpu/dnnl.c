@@ -1,6 +1,6 @@
-/* Convolutions and matrix products through oneDNN, 2.6 or 3.x. Weights stay plain, and are reordered in each step into
- * the layout that a primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. In
- * bf16 the reorders of the operands also round them, and the primitives write floats. */
+/* Convolutions through oneDNN, 2.6 or 3.x. Weights stay plain, and are reordered in each step into the layout that a
+ * primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. In bf16 the reorders of the
+ * operands also round them, and a primitive writes the type of its result. */
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/kernels.h"
 
@@ -177,28 +177,6 @@ static void add_reorder(dpt_node *node, layout to_layout, const dpt_tensor *to, 
     dnnl_primitive_attr_destroy(attributes);
 }
 
-/* Its few channels are read as planes. */
-static bool is_first_layer(const dpt_conv *conv)
-{
-    return conv->x_shape.dims[1] <= 3 && conv->groups == 1;
-}
-
-/* Blocks must not straddle groups, unless each channel is its own. */
-static bool fills_blocks(const dpt_conv *conv, int64_t lanes)
-{
-    int64_t in = conv->x_shape.dims[1], out = conv->y_shape.dims[1];
-    int64_t unit = conv->groups == in && in == out ? lanes : lanes * conv->groups;
-    return out % unit == 0 && (is_first_layer(conv) || in % unit == 0);
-}
-
-void dpt_cpu_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block)
-{
-    int64_t lanes = dpt_cpu_of(node->device)->lanes;
-    bool in_blocks = fills_blocks(conv, lanes);
-    *out_x_block = !in_blocks ? conv->x_shape.dims[1] : is_first_layer(conv) ? 1 : lanes;
-    *out_y_block = in_blocks ? lanes : conv->y_shape.dims[1];
-}
-
 enum { X, W, BIAS, Y, OPERANDS };
 
 static dnnl_format_tag_t image_tag(const dpt_shape *shape, int64_t block)
@@ -279,9 +257,10 @@ static void make_layouts(dpt_node *node, const dpt_conv *conv, const bool *is_na
 static dnnl_primitive_desc_t ask(dpt_node *node, const dpt_conv *conv, dnnl_format_tag_t x, dnnl_format_tag_t y)
 {
     const dnnl_format_tag_t tags[OPERANDS] = {x, dnnl_format_tag_any, dnnl_x, y};
+    const dpt_tensor *const own[OPERANDS] = {conv->x, conv->w, conv->bias, conv->y};
     bool narrows = conv->precision == DPT_BF16, is_narrow[OPERANDS];
     for (int i = 0; i < OPERANDS; i++)
-        is_narrow[i] = narrows && i != BIAS && !conv_uses[conv->pass][i].is_written;
+        is_narrow[i] = narrows && i != BIAS && (!conv_uses[conv->pass][i].is_written || own[i]->type == DPT_BF16);
     layout asked[OPERANDS], forward[OPERANDS];
     make_layouts(node, conv, is_narrow, tags, asked);
     make_layouts(node, conv, (bool[OPERANDS]){[X] = narrows, [W] = narrows}, tags, forward);
@@ -352,17 +331,13 @@ static bool try_conv(dpt_node *node, const dpt_conv *conv, bool only_if_fast)
     return serves;
 }
 
-void dpt_cpu_add_conv(dpt_node *node, const dpt_conv *conv)
+void dpt_dnnl_add_conv(dpt_node *node, const dpt_conv *conv)
 {
     if (!try_conv(node, conv, false))
         dpt_node_check(node, dpt_error("oneDNN has no kernel for this convolution"));
 }
 
-/* oneDNN 2.6 gives wrong gradients in bf16 for an image that is narrower than the stride, and for several shapes whose
- * channels fill no blocks: dilated ones, and 1x1 with an odd number of outputs. */
-bool dpt_cpu_add_bf16_conv(dpt_node *node, const dpt_conv *conv)
+bool dpt_dnnl_try_conv(dpt_node *node, const dpt_conv *conv)
 {
-    const dpt_cpu *cpu = dpt_cpu_of(node->device);
-    bool is_trusted = fills_blocks(conv, cpu->lanes) && conv->x_shape.dims[3] >= conv->window.stride[1];
-    return cpu->bf16 != DPT_BF16_ABSENT && is_trusted && try_conv(node, conv, true);
+    return try_conv(node, conv, true);
 }

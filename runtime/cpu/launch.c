@@ -1,6 +1,6 @@
 /* Runs formulas. A grid is shared out by rows, or by columns if it has too few; a sum is always added up in the same
  * order, in floats within a chunk and in doubles between them. */
-#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/images.h"
 #include "runtime/kernels/formula_bodies.h"
 
 enum { SUM_CHUNK = 2048, WORK_FOR_THREADS = 1 << 15 };
@@ -59,7 +59,7 @@ static bool pool_by_vectors(dpt_device *device, dpt_formula formula, const dpt_a
 
 dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, const dpt_args *args)
 {
-    if (pool_by_vectors(device, formula, args))
+    if (pool_by_vectors(device, formula, args) || (formula == DPT_F_reorder && dpt_cpu_reorder_blocks(device, args)))
         return DPT_OK;
     runner *run = formulas[formula].run;
     dpt_range rows = {0, args->rows}, columns = {0, args->columns};

@@ -78,7 +78,7 @@ typedef struct dpt_patch {
     void *data;
     int64_t image; /* the element of `data` at which its [height, width, block] start */
     int64_t height, width, block, top, left;
-    bool is_narrow; /* the elements are bf16; only for reading */
+    bool is_narrow; /* the elements are bf16 */
 } dpt_patch;
 
 /* A filter for each lane. */

@@ -153,6 +153,16 @@ INLINE vector *pixel(const dpt_patch *p, int i, int j)
     return (vector *)((float *)p->data + element_at(p, i, j));
 }
 
+INLINE void set_element(const dpt_patch *p, int64_t at, vector *value)
+{
+    if (p->is_narrow) {
+        round_to_bf16(value);
+        *(narrow_vector *)((uint16_t *)p->data + at) = __builtin_convertvector((words)*value >> 16, narrow_vector);
+    } else {
+        *(vector *)((float *)p->data + at) = *value;
+    }
+}
+
 INLINE void copy_patch(vector *to, int size, const dpt_patch *p, bool is_whole)
 {
     for (int i = 0; i < size; i++) {
@@ -190,8 +200,9 @@ INLINE void patch_from_points(int side, dpt_points points, dpt_patch p, const fl
         UNROLLED
         for (int j = 0; j < TILE; j++) {
             vector value = y[i * TILE + j] + offset;
+            value = relu ? (vector)((mask)value & ~(value < 0)) : value;
             if (is_inside(&p, i, j))
-                *pixel(&p, i, j) = relu ? (vector)((mask)value & ~(value < 0)) : value;
+                set_element(&p, element_at(&p, i, j), &value);
         }
     }
 }
@@ -214,8 +225,7 @@ INLINE void image_from_points(int side, dpt_points points, dpt_tiling tiles, dpt
     }
     for (int64_t i = 0; i < p.height; i++)
         for (int64_t j = 0; j < p.width; j++)
-            *(vector *)((float *)p.data + p.image + (i * p.width + j) * p.block) =
-                sums[(i - p.top) * width + j - p.left];
+            set_element(&p, p.image + (i * p.width + j) * p.block, &sums[(i - p.top) * width + j - p.left]);
 }
 
 INLINE void weights_to_points(int side, dpt_points points, dpt_filters f)

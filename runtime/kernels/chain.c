@@ -8,7 +8,21 @@ typedef struct {
     dpt_walk walk;
     dpt_chain chain;
     int op;
+    uint8_t period, repeating; /* along a row, the walkers whose bits are set start again after so many elements */
 } chain_settings;
+
+enum { LONGEST_PERIOD = 16 };
+
+/* PERIOD is a power of two. */
+DPT_RUN_CODE const float *get_repeated(float *room, dpt_numbers x, int64_t period, int64_t at, int64_t n)
+{
+    float pattern[LONGEST_PERIOD];
+    for (int64_t i = 0; i < LONGEST_PERIOD; i++)
+        pattern[i] = dpt_number(x, (at + i) & (period - 1));
+    for (int64_t i = 0; i < n; i += LONGEST_PERIOD)
+        memcpy(room + i, pattern, sizeof pattern);
+    return room;
+}
 
 DPT_RUN_CODE void apply_to_run(dpt_function function, float *ys, const float *const *arguments, int64_t n)
 {
@@ -50,7 +64,8 @@ DPT_WIDE(chain, dpt_numbers y)
                                     : walker == 2 ? starts[2]
                                                   : starts[3];
                     dpt_numbers x = dpt_from(dpt_operand_numbers(a, 1 + walker), start, s->walk.strides[walker][0]);
-                    arguments[k] = dpt_get(rooms[k], x, at, n);
+                    bool repeats = DPT_RUN % LONGEST_PERIOD == 0 && s->repeating >> walker & 1;
+                    arguments[k] = repeats ? get_repeated(rooms[k], x, s->period, at, n) : dpt_get(rooms[k], x, at, n);
                 } else {
                     arguments[k] = step->from[k] == DPT_FROM_CONSTANT ? dpt_repeat(rooms[k], step->constants[k], n)
                                                                       : dpt_same(rooms[k], last);
@@ -96,6 +111,25 @@ DPT_MAP(chain_of_any, void *y, const void *first)
 
 _Static_assert((int)DPT_WALKERS == (int)DPT_CHAIN_OPERANDS, "a walker for each operand");
 
+/* Beside an operand with a value for each channel, a row would be one block of one pixel. This joins the pixels. */
+static void lengthen_rows(chain_settings *s)
+{
+    dpt_walk *w = &s->walk;
+    if (w->rank < 2 || LONGEST_PERIOD % w->dims[0])
+        return;
+    uint8_t repeating = 0;
+    for (int walker = 0; walker < DPT_WALKERS; walker++) {
+        bool runs_on = w->strides[walker][1] == w->strides[walker][0] * w->dims[0];
+        if (!runs_on && w->strides[walker][1])
+            return;
+        repeating |= (uint8_t)(!runs_on << walker);
+    }
+    s->repeating = repeating;
+    s->period = (uint8_t)w->dims[0];
+    w->dims[0] *= w->dims[1];
+    w->dims[1] = 1;
+}
+
 void dpt_add_chain(dpt_node *node, const dpt_chain *chain, dpt_tensor *y, const dpt_operand *operands, size_t count)
 {
     chain_settings s = {dpt_broadcast_walk(y, operands, count), *chain, node->index};
@@ -105,6 +139,8 @@ void dpt_add_chain(dpt_node *node, const dpt_chain *chain, dpt_tensor *y, const 
         is_common &= dpt_is_float((tensors[1 + i] = operands[i].tensor)->type);
     for (int i = 0; i < chain->count; i++)
         is_common &= dpt_function_is_common(chain->steps[i].function);
+    if (is_common && dpt_compute_of(node)->likes_long_rows)
+        lengthen_rows(&s);
     dpt_add_launch(node, is_common ? DPT_F_chain : DPT_F_chain_of_any, DPT_WITH(dpt_walk_grid(&s.walk), s), tensors);
 }
 

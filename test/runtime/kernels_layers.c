@@ -66,6 +66,13 @@ static const naive_conv convolutions[] = {
     {{2, 5, 28, 13}, {5, 5, 1, 1}, .stride = {2, 1}},
     {{3, 3, 12, 12}, {32, 3, 1, 1}, .stride = {2, 2}},
     {{2, 12, 28, 28}, {20, 12, 1, 1}, .stride = {2, 2}},
+    /* Depthwise: in several bands, with a part of a vector, and with phases of dX that have no taps. */
+    {{2, 24, 45, 56}, {24, 1, 3, 3}, .groups = 24, .pad = {1, 1, 1, 1}},
+    {{1, 32, 61, 47}, {32, 1, 5, 5}, .groups = 32, {2, 2}, .pad = {2, 2, 2, 2}},
+    {{3, 21, 9, 14}, {21, 1, 2, 3}, .groups = 21, {3, 2}, {1, 2}, {0, 4, 3, 1}},
+    {{3, 48, 3, 3}, {48, 1, 3, 3}, .groups = 48},
+    /* From one pixel to one. */
+    {{5, 72, 1, 1}, {24, 72, 1, 1}},
     /* Groups, dilation, and windows that are not square. */
     {{2, 6, 7, 9}, {4, 3, 3, 2}, .groups = 2, {2, 1}, .pad = {1, 0, 2, 1}},
     {{2, 32, 6, 6}, {64, 16, 3, 3}, .groups = 2, .pad = {1, 1, 1, 1}},

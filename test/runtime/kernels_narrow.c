@@ -50,11 +50,11 @@ static void test_norm(dpt_type type, dpt_shape image)
                   DPT_OUT("dx", "dscale", "dbias", "daddend"));
 }
 
-static void test_conv(dpt_type type, dpt_shape image, int64_t kernel)
+static void test_conv(dpt_type type, dpt_shape image, int64_t kernel, int64_t groups)
 {
     int64_t channels = image.dims[1], pad = kernel / 2;
-    tensor *x = noise(image), *w = noise(DPT_SHAPE(channels, channels, kernel, kernel));
-    dpt_attrs attrs = DPT_ATTRS(INTS("pads", pad, pad, pad, pad));
+    tensor *x = noise(image), *w = noise(DPT_SHAPE(channels, channels / groups, kernel, kernel));
+    dpt_attrs attrs = DPT_ATTRS(INTS("pads", pad, pad, pad, pad), DPT_INT("group", groups));
     expect_narrow(type, DPT_OP_CONV, TENSORS(x, w, noise(DPT_SHAPE(channels))), attrs, DPT_OUT("y"));
     expect_narrow(type, DPT_OP_CONV_GRADIENT, TENSORS(x, w, noise(image)), attrs, DPT_OUT("dw", "dbias", "dx"));
 }
@@ -67,8 +67,11 @@ static void test_type(dpt_type type)
     /* Drawn images fill no blocks of channels, and drawn rows no run. */
     test_norm(type, DPT_SHAPE(3, 32, 5, 7));
     test_norm(type, DPT_SHAPE(2, 20, 3, 3));
-    test_conv(type, DPT_SHAPE(3, 32, 11, 11), 3);
-    test_conv(type, DPT_SHAPE(2, 32, 6, 6), 1);
+    test_conv(type, DPT_SHAPE(3, 32, 11, 11), 3, 1);
+    test_conv(type, DPT_SHAPE(2, 32, 6, 6), 1, 1);
+    test_conv(type, DPT_SHAPE(2, 20, 1, 1), 1, 1);
+    test_conv(type, DPT_SHAPE(2, 3, 9, 7), 3, 1);
+    test_conv(type, DPT_SHAPE(2, 20, 9, 7), 5, 20);
     dpt_shape rows = DPT_SHAPE(3, 1043);
     expect_narrow(type, DPT_OP_MAP, TENSORS(noise(rows)), DPT_ATTRS(DPT_TEXT("function", "gelu")), DPT_OUT("y"));
     expect_narrow(type, DPT_OP_LAYER_NORM, TENSORS(noise(rows), NULL, NULL, noise(rows)), DPT_NO_ATTRS,
