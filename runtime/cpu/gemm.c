@@ -3,6 +3,8 @@
  * sum is cut depends on k alone, and so not on the threads or on the other rows. */
 #include "runtime/cpu/gemm.h"
 
+#include "runtime/kernels/products.h"
+
 #include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -53,29 +55,23 @@ static room *room_of(const dpt_device *device, int thread)
                     room_bytes() * (size_t)(device->index * cpu->threads + thread));
 }
 
-/* A [m, k], or B as [n, k]. If it `is_turned`, it lies in memory with k as its rows. */
-typedef struct {
-    dpt_region all;
-    bool is_turned;
-} factor;
-
 /* One thread's part of one product. */
 typedef struct {
     const dpt_vector_code *code;
     room *room;
-    factor a, b;
+    dpt_side a, b;
     dpt_ending c;
     int64_t k, block_k, block_n;
     bool adds, rounds, has_pairs;
 } job;
 
-static dpt_region block_of(factor x, int64_t first, int64_t count, int64_t deep, int64_t depth)
+static dpt_region block_of(dpt_side x, int64_t first, int64_t count, int64_t deep, int64_t depth)
 {
     return x.is_turned ? dpt_region_part(x.all, deep, first, depth, count)
                        : dpt_region_part(x.all, first, deep, count, depth);
 }
 
-static dpt_form form_of(const job *j, factor x)
+static dpt_form form_of(const job *j, dpt_side x)
 {
     if (j->has_pairs)
         return x.is_turned ? DPT_AS_ROW_PAIR : DPT_AS_COLUMN_PAIR;
@@ -115,6 +111,7 @@ static void look_ahead(const job *j, int64_t top, int64_t bottom, int64_t deep, 
     if (bottom == m)
         deep = deep + j->block_k < j->k ? deep + j->block_k : 0;
     out[0] = block_of(j->a, bottom % m, dpt_least(BLOCK_M, m - bottom % m), deep, dpt_least(j->block_k, j->k - deep));
+    out[0].rows *= m > BLOCK_M || j->k > j->block_k;
     out[1] = (dpt_region){0};
     if (bottom > start && next_b.rows > 0) {
         int64_t first = top > start ? next_b.rows * (top - start) / span : 0;
@@ -148,7 +145,8 @@ static void multiply_block(const job *j, int64_t deep, int64_t left)
         bool is_narrow = ending.to.is_narrow;
         p.c_row = is_narrow ? j->block_n : ending.to.row;
         p.c = !is_narrow ? ending.to.first : j->k > j->block_k ? j->room->sums + top * p.c_row : NULL;
-        p.ending = (is_narrow ? is_last : ending.bias || ending.relu || n % lanes) ? &ending : NULL;
+        p.ending = is_last || !is_narrow ? &ending : NULL;
+        p.plain_columns = is_narrow || ending.bias || ending.relu ? 0 : n;
         take_rows(j, block_of(j->a, top, p.m, deep, depth), &p);
         look_ahead(j, top, top + p.m, deep, next_b, ahead);
         j->code->multiply(&p);
@@ -156,17 +154,25 @@ static void multiply_block(const job *j, int64_t deep, int64_t left)
 }
 
 /* With few rows, the next block of B is fetched all the while, and shares the cache. */
-static void multiply(job j, int64_t cached_floats)
+void dpt_cpu_multiply(const dpt_device *device, dpt_ending c, dpt_side a, dpt_side b, dpt_type precision, bool adds)
 {
-    const job whole = j;
+    const dpt_cpu *cpu = dpt_cpu_of(device);
+    job j = {.code = cpu->code,
+             .room = room_of(device, omp_get_thread_num()),
+             .b = b,
+             .c = c,
+             .k = a.is_turned ? a.all.rows : a.all.columns,
+             .adds = adds,
+             .rounds = precision == DPT_BF16,
+             .has_pairs = precision == DPT_BF16 && cpu->bf16 == DPT_BF16_NATIVE};
     const int64_t m = j.c.to.rows, n = j.c.to.columns, per_float = j.has_pairs ? 2 : 1;
     j.block_k = dpt_even_part(j.k, BLOCK_K * per_float, DPT_LINE_FLOATS * per_float);
-    int64_t units = cached_floats / (m <= 2 * BLOCK_M ? 2 : 1) / (j.block_k / per_float) / COLUMN_UNIT;
+    int64_t units = cpu->rooms->cached_floats / (m <= 2 * BLOCK_M ? 2 : 1) / (j.block_k / per_float) / COLUMN_UNIT;
     j.block_n = dpt_even_part(n, (units + !units) * COLUMN_UNIT, COLUMN_UNIT);
     int64_t most_m = j.c.to.is_narrow && j.k > j.block_k ? dpt_even_part(m, MOST_SUMS / j.block_n, 1) : m;
     for (int64_t top = 0; top < m; top += most_m) {
-        j.c.to = dpt_region_part(whole.c.to, top, 0, dpt_least(most_m, m - top), n);
-        j.a.all = block_of(whole.a, top, j.c.to.rows, 0, j.k);
+        j.c.to = dpt_region_part(c.to, top, 0, dpt_least(most_m, m - top), n);
+        j.a = (dpt_side){block_of(a, top, j.c.to.rows, 0, j.k), a.is_turned};
         for (int64_t left = 0; left < n; left += j.block_n)
             for (int64_t deep = 0; deep < j.k; deep += j.block_k)
                 multiply_block(&j, deep, left);
@@ -180,13 +186,12 @@ typedef struct {
     int threads;
 } shared_gemm;
 
-/* Of the matrix INDEX of X, the rows from FIRST on. */
-static factor factor_of(dpt_matrices x, int64_t index, int64_t first)
+/* Of the matrix INDEX of X, which has that many COLUMNS, COUNT rows from FIRST on. */
+static dpt_side side_of(dpt_matrices x, int64_t columns, int64_t index, int64_t first, int64_t count)
 {
-    dpt_region all = {dpt_data(x.tensor), .is_narrow = x.tensor->type != DPT_FLOAT};
-    all = dpt_region_part(all, 0, index * x.batch + first * x.row, 0, 0);
-    all.row = x.column == 1 ? x.row : x.column;
-    return (factor){all, x.column != 1};
+    bool is_turned = x.column != 1;
+    dpt_side whole = {dpt_region_in(x.tensor, index * x.batch, is_turned ? x.column : x.row), is_turned};
+    return (dpt_side){block_of(whole, first, count, 0, columns), is_turned};
 }
 
 static int64_t part_start(int64_t whole, int64_t unit, int64_t part, int64_t parts)
@@ -194,25 +199,17 @@ static int64_t part_start(int64_t whole, int64_t unit, int64_t part, int64_t par
     return dpt_least(whole, dpt_parts(whole, unit) * part / parts * unit);
 }
 
-static void multiply_part(const shared_gemm *s, dpt_device *device, int thread, int64_t part)
+static void multiply_part(const shared_gemm *s, dpt_device *device, int64_t part)
 {
-    const dpt_cpu *cpu = dpt_cpu_of(device);
     const dpt_gemm *g = &s->gemm;
     int64_t index = part / s->across / s->down, row = part / s->across % s->down, column = part % s->across;
     int64_t top = part_start(g->m, ROW_UNIT, row, s->down), left = part_start(g->n, COLUMN_UNIT, column, s->across);
-    dpt_region c =
-        dpt_region_part(factor_of(g->c, index, top).all, 0, left, part_start(g->m, ROW_UNIT, row + 1, s->down) - top,
-                        part_start(g->n, COLUMN_UNIT, column + 1, s->across) - left);
-    job j = {.code = cpu->code,
-             .room = room_of(device, thread),
-             .a = factor_of(g->a, index, top),
-             .b = factor_of((dpt_matrices){g->b.tensor, g->b.column, g->b.row, g->b.batch}, index, left),
-             .c = {c, g->bias ? (const float *)dpt_data(g->bias) + left : NULL, g->relu},
-             .k = g->k,
-             .adds = g->adds,
-             .rounds = g->precision == DPT_BF16,
-             .has_pairs = g->precision == DPT_BF16 && cpu->bf16 == DPT_BF16_NATIVE};
-    multiply(j, cpu->rooms->cached_floats);
+    int64_t m = part_start(g->m, ROW_UNIT, row + 1, s->down) - top;
+    int64_t n = part_start(g->n, COLUMN_UNIT, column + 1, s->across) - left;
+    dpt_ending c = {dpt_region_part(dpt_region_in(g->c.tensor, index * g->c.batch, g->c.row), top, left, m, n),
+                    g->bias ? (const float *)dpt_data(g->bias) + left : NULL, g->relu};
+    dpt_cpu_multiply(device, c, side_of(g->a, g->k, index, top, m), side_of(dpt_turned(g->b), g->k, index, left, n),
+                     g->precision, g->adds);
 }
 
 static dpt_status run(void *state, dpt_device *device)
@@ -220,7 +217,7 @@ static dpt_status run(void *state, dpt_device *device)
     const shared_gemm *s = state;
 #pragma omp parallel for schedule(static) if (s->threads > 1)
     for (int64_t part = 0; part < s->gemm.batch * s->down * s->across; part++)
-        multiply_part(s, device, omp_get_thread_num(), part);
+        multiply_part(s, device, part);
     return DPT_OK;
 }
 

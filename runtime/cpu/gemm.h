@@ -9,12 +9,28 @@ void dpt_rooms_destroy(struct dpt_rooms *rooms); /* accepts NULL */
 
 void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_dnnl_add_gemm(dpt_node *node, const dpt_gemm *gemm);
+void dpt_cpu_attention(dpt_node *node);
+
+/* A [m, k], or the transpose of B, [n, k]. If it `is_turned`, then k is the rows of `all`. */
+typedef struct dpt_side {
+    dpt_region all;
+    bool is_turned;
+} dpt_side;
+
+/* As a dpt_gemm, but now, and on the calling thread of DEVICE alone. It needs the CPU's vector code. */
+void dpt_cpu_multiply(const dpt_device *device, dpt_ending c, dpt_side a, dpt_side b, dpt_type precision, bool adds);
 
 /* ROWS and COLUMNS of X, from TOP and LEFT on. */
 static inline dpt_region dpt_region_part(dpt_region x, int64_t top, int64_t left, int64_t rows, int64_t columns)
 {
     char *first = (char *)x.first + (top * x.row + left) * (x.is_narrow ? 2 : 4);
     return (dpt_region){first, rows, columns, x.row, x.is_narrow};
+}
+
+/* A region that starts at the element FIRST of X, and is empty so far. */
+static inline dpt_region dpt_region_in(const dpt_tensor *x, int64_t first, int64_t row)
+{
+    return dpt_region_part((dpt_region){dpt_data(x), .row = row, .is_narrow = x->type != DPT_FLOAT}, 0, first, 0, 0);
 }
 
 #endif

@@ -56,9 +56,11 @@ typedef struct dpt_product {
     bool a_is_transposed;
     bool adds;      /* to what C holds */
     bool has_pairs; /* each element of A and B is two bf16, neighbours along k. Only on a CPU that has bf16 */
-    /* If set, just n columns are written, and there. C is then only read, and is row-major. */
+    /* If set, a tile that is not within the first `plain_columns` is written there and not to C, and not beyond n. */
     const dpt_ending *ending;
-    const dpt_region *ahead; /* NULL, or DPT_REGIONS_AHEAD to fetch into the cache meanwhile, at an even pace */
+    int64_t plain_columns;
+    /* NULL, or DPT_REGIONS_AHEAD to fetch into the cache meanwhile, at an even pace. With either, C is row-major. */
+    const dpt_region *ahead;
 } dpt_product;
 
 /* What each float of a packed operand holds. A pair is from neighbouring columns of the source, or rows. */
@@ -72,6 +74,14 @@ typedef struct dpt_pack {
     dpt_form form;
     bool transposes;
 } dpt_pack;
+
+/* A score is `scale` times a product, plus an element of `bias`. */
+typedef struct dpt_scoring {
+    float scale;
+    const float *bias;             /* may be NULL */
+    int64_t bias_row, bias_column; /* the second is 0 or 1 */
+    bool zeroes_empty_rows;
+} dpt_scoring;
 
 /* A square of one vector of channels, which may hang over the edges of its image; what does is 0. */
 typedef struct dpt_patch {
@@ -116,6 +126,10 @@ typedef struct dpt_vector_code {
     int64_t lanes;
     void (*multiply)(const dpt_product *product);
     void (*pack)(const dpt_pack *pack);
+    /* In place, on floats whose rows have room for whole vectors. The second makes DP SCALE times the gradient of the
+     * scores whose softmax is P. Both are as in runtime/kernels/scores.h. */
+    void (*softmax)(dpt_region products, const dpt_scoring *scoring);
+    void (*softmax_gradient)(dpt_region dp, const float *p, float scale);
     const dpt_winograd_code *winograd_3x3, *winograd_5x5;
     /* As the formulas max_pool and max_pool_gradient, for one image of one block, of at least a vector. */
     void (*max_pool)(const dpt_args *args, int64_t image);

@@ -4,20 +4,6 @@
 
 #include "runtime/cpu/vector_product.h"
 
-#define EIGHT_LANES(f, bit, i)                                                                                         \
-    f(bit, i), f(bit, (i) + 1), f(bit, (i) + 2), f(bit, (i) + 3), f(bit, (i) + 4), f(bit, (i) + 5), f(bit, (i) + 6),   \
-        f(bit, (i) + 7)
-#if LANES == 16
-#define EACH_LANE(f, bit) EIGHT_LANES(f, bit, 0), EIGHT_LANES(f, bit, 8)
-#else
-#define EACH_LANE(f, bit) EIGHT_LANES(f, bit, 0)
-#endif
-#ifdef __clang__
-#define SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
-#else
-#define SHUFFLE(x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
-#endif
-
 /* Exchanges one bit of each element's row with that of its column. */
 #define UPPER_LANE(bit, i) ((i) & (bit) ? LANES + (i) - (bit) : (i))
 #define LOWER_LANE(bit, i) ((i) & (bit) ? LANES + (i) : (i) + (bit))

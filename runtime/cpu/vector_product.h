@@ -16,16 +16,17 @@ typedef struct {
 /* Keeps POINTER in a register, where the compiler would keep each of its offsets, on the stack. */
 #define HOLD(pointer) __asm__("" : "+r"(pointer))
 
-/* Adds STEPS terms to each sum, and moves A past them. A has a pointer to each row, or if transposed to the first. */
-INLINE void add_terms(tile t, vector sums[TILE_ROWS][TILE_VECTORS], const float **a, int64_t a_stride, const float *b,
-                      int64_t b_panel, int steps)
+/* Adds STEPS terms to each sum, and moves A and B past them. B has a pointer to each panel. A has one to each row, or
+ * if transposed to the first. */
+INLINE void add_terms(tile t, vector sums[TILE_ROWS][TILE_VECTORS], const float **a, int64_t a_stride, const float **b,
+                      int steps)
 {
     UNROLLED
     for (int step = 0; step < steps; step++) {
         vector y[TILE_VECTORS];
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            y[v] = *(const vector *)(b + v / 2 * b_panel + step * PANEL + v % 2 * LANES);
+            y[v] = *(const vector *)(b[v / 2] + step * PANEL + v % 2 * LANES);
         UNROLLED
         for (int r = 0; r < t.rows; r++) {
             vector x = (vector)(*(const word *)(t.a_is_transposed ? a[0] + r : a[r] + step) + (words){0});
@@ -41,6 +42,11 @@ INLINE void add_terms(tile t, vector sums[TILE_ROWS][TILE_VECTORS], const float 
             a[0] += a_stride;
             HOLD(a[0]);
         }
+    }
+    UNROLLED
+    for (int v = 0; v < t.vectors; v += 2) {
+        b[v / 2] += steps * PANEL;
+        HOLD(b[v / 2]);
     }
     if (t.a_is_transposed)
         return;
@@ -143,23 +149,24 @@ INLINE float *vector_in(float *c, const dpt_product *p, int row, int v)
     return c + row * p->c_row + v / 2 * p->c_panel + v % 2 * LANES;
 }
 
-/* Asks for a row of the tile's results early, as they may be far from the cache. */
-INLINE void fetch_results(tile t, const dpt_product *p, float *c, int64_t top, int64_t left, int row)
+/* Asks early for two rows of where the tile belongs, which may be far from the cache. */
+INLINE void fetch_rows(tile t, char *first, int64_t row_bytes, int64_t vector_bytes)
 {
     UNROLLED
     for (int v = 0; v < t.vectors; v += DPT_LINE_FLOATS / LANES) {
-        if (p->adds || !p->ending)
-            __builtin_prefetch(vector_in(c, p, row, v), 1, 2);
-        if (p->ending)
-            __builtin_prefetch(place_in(p->ending, top + row, left + v * LANES), 1, 2);
+        __builtin_prefetch(first + v * vector_bytes, 1, 2);
+        if (t.rows > 1)
+            __builtin_prefetch(first + v * vector_bytes + row_bytes, 1, 2);
     }
 }
 
 INLINE void multiply_tile(tile t, const dpt_product *p, int64_t top, int64_t left, fetcher *f)
 {
     vector sums[TILE_ROWS][TILE_VECTORS];
-    const int64_t a_stride = p->a_stride, b_panel = p->b_panel;
-    const float *a[TILE_ROWS], *b = p->b + left / PANEL * b_panel, *end = b + p->k * PANEL;
+    const int64_t a_stride = p->a_stride;
+    const float *a[TILE_ROWS], *b[2] = {p->b + left / PANEL * p->b_panel}, *end = b[0] + p->k * PANEL;
+    b[1] = t.vectors > 2 ? b[0] + p->b_panel : NULL;
+    const bool ends = p->ending && left + t.vectors * LANES > p->plain_columns;
     float *c = p->c ? p->c + top * p->c_row + left / PANEL * p->c_panel : NULL;
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
@@ -169,21 +176,24 @@ INLINE void multiply_tile(tile t, const dpt_product *p, int64_t top, int64_t lef
             sums[r][v] = (vector){0};
     }
     const float *even = end - p->k % STEPS_AT_ONCE * PANEL;
-    for (int row = 0; b != even; row += 2) {
+    for (int row = 0; b[0] != even; row += 2) {
         const float *stop = even;
         if (p->ahead) {
-            stop = b + dpt_least(even - b, STEPS_TO_A_FETCH * PANEL);
+            stop = b[0] + dpt_least(even - b[0], STEPS_TO_A_FETCH * PANEL);
             fetch_share(f);
-            for (int r = row; r < row + 2 && r < t.rows; r++)
-                fetch_results(t, p, c, top, left, r);
+            if (row < t.rows && (p->adds || !ends))
+                fetch_rows(t, (char *)vector_in(c, p, row, 0), p->c_row * (int64_t)sizeof *c, sizeof(vector));
+            if (row < t.rows && ends)
+                fetch_rows(t, place_in(p->ending, top + row, left), bytes_in(&p->ending->to, p->ending->to.row),
+                           bytes_in(&p->ending->to, LANES));
         }
-        for (; b != stop; b += STEPS_AT_ONCE * PANEL)
-            add_terms(t, sums, a, a_stride, b, b_panel, STEPS_AT_ONCE);
+        while (b[0] != stop)
+            add_terms(t, sums, a, a_stride, b, STEPS_AT_ONCE);
     }
-    for (; b != end; b += PANEL)
-        add_terms(t, sums, a, a_stride, b, b_panel, 1);
+    while (b[0] != end)
+        add_terms(t, sums, a, a_stride, b, 1);
     vector kept[TILE_ROWS][TILE_VECTORS];
-    if (p->ending) {
+    if (ends) {
         UNROLLED
         for (int r = 0; r < t.rows; r++) {
             UNROLLED
@@ -206,40 +216,34 @@ INLINE void multiply_tile(tile t, const dpt_product *p, int64_t top, int64_t lef
     }
 }
 
-/* ROWS rows of C from TOP on, in all its panels. */
-INLINE void multiply_rows(tile t, int rows, const dpt_product *p, int64_t top, fetcher *f)
-{
-    t.rows = rows;
-    for (int64_t left = 0; left < p->n; left += t.vectors * LANES) {
-        if (p->n - left > (TILE_VECTORS - 1) * LANES) {
-            t.vectors = TILE_VECTORS;
-            multiply_tile(t, p, top, left, f);
-        } else if (p->n - left > LANES) {
-            t.vectors = 2;
-            multiply_tile(t, p, top, left, f);
-        } else {
-            t.vectors = 1;
-            multiply_tile(t, p, top, left, f);
-        }
+/* A function for each shape of tile: in one, they would compete for registers, and take long to compile. */
+typedef void tile_code(const dpt_product *p, int64_t top, int64_t left, fetcher *f);
+#define DEFINE_TILE(kind, rows, width, ...)                                                                            \
+    TARGET static void kind##_##rows##_##width(const dpt_product *p, int64_t top, int64_t left, fetcher *f)            \
+    {                                                                                                                  \
+        multiply_tile((tile){__VA_ARGS__, rows, width}, p, top, left, f);                                              \
     }
-}
+#define LIST_TILE(kind, rows, width, ...) [rows][width] = kind##_##rows##_##width,
+#if LANES == 16
+#define WIDTHS(f, kind, rows, ...)                                                                                     \
+    f(kind, rows, 1, __VA_ARGS__) f(kind, rows, 2, __VA_ARGS__) f(kind, rows, 4, __VA_ARGS__)
+#else
+#define WIDTHS(f, kind, rows, ...) f(kind, rows, 1, __VA_ARGS__) f(kind, rows, 2, __VA_ARGS__)
+#endif
+#define SHAPES(f, kind, ...)                                                                                           \
+    WIDTHS(f, kind, 1, __VA_ARGS__)                                                                                    \
+    WIDTHS(f, kind, 2, __VA_ARGS__) WIDTHS(f, kind, 4, __VA_ARGS__) WIDTHS(f, kind, 6, __VA_ARGS__)
+#define TILES(kind, ...)                                                                                               \
+    SHAPES(DEFINE_TILE, kind, __VA_ARGS__)                                                                             \
+    static tile_code *const kind##_tiles[TILE_ROWS + 1][TILE_VECTORS + 1] = {SHAPES(LIST_TILE, kind, __VA_ARGS__)}
 
-INLINE void multiply_all(tile t, const dpt_product *p, fetcher *f)
-{
-    for (int64_t top = 0; top < p->m;) {
-        int64_t left = p->m - top;
-        int rows = left >= TILE_ROWS && left != 8 ? TILE_ROWS : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        if (rows == TILE_ROWS)
-            multiply_rows(t, TILE_ROWS, p, top, f);
-        else if (rows == 4)
-            multiply_rows(t, 4, p, top, f);
-        else if (rows == 2)
-            multiply_rows(t, 2, p, top, f);
-        else
-            multiply_rows(t, 1, p, top, f);
-        top += rows;
-    }
-}
+TILES(plain, false, false);
+TILES(transposed, true, false);
+#if HAS_PAIRS
+TILES(paired, false, true);
+#else
+#define paired_tiles plain_tiles
+#endif
 
 TARGET static void multiply(const dpt_product *p)
 {
@@ -252,12 +256,18 @@ TARGET static void multiply(const dpt_product *p)
             dpt_parts(p->m, TILE_ROWS) * dpt_parts(p->n, TILE_VECTORS * LANES) * dpt_parts(p->k, STEPS_TO_A_FETCH);
         f = (fetcher){.region = p->ahead, .last = p->ahead + DPT_REGIONS_AHEAD - 1, .share = dpt_parts(lines, turns)};
     }
-    if (HAS_PAIRS && p->has_pairs)
-        multiply_all((tile){.has_pairs = true}, p, &f);
-    else if (p->a_is_transposed)
-        multiply_all((tile){.a_is_transposed = true}, p, &f);
-    else
-        multiply_all((tile){0}, p, &f);
+    tile_code *const(*tiles)[TILE_VECTORS + 1] = p->a_is_transposed ? transposed_tiles : plain_tiles;
+    if (p->has_pairs)
+        tiles = paired_tiles;
+    for (int64_t top = 0, rows; top < p->m; top += rows) {
+        rows = p->m - top;
+        rows = rows >= TILE_ROWS && rows != 8 ? TILE_ROWS : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
+        for (int64_t left = 0, vectors; left < p->n; left += vectors * LANES) {
+            vectors = dpt_parts(p->n - left, LANES);
+            vectors = vectors >= TILE_VECTORS ? TILE_VECTORS : vectors >= 2 ? 2 : 1;
+            tiles[rows][vectors](p, top, left, &f);
+        }
+    }
 }
 
 #endif

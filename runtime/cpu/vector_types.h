@@ -28,6 +28,21 @@ typedef uint32_t word __attribute__((may_alias, aligned(sizeof(uint16_t))));
 typedef uint16_t narrow_vector
     __attribute__((vector_size(LANES * sizeof(uint16_t)), aligned(sizeof(uint16_t)), may_alias));
 
+/* SHUFFLE(x, y, EACH_LANE(f, bit)) has in its lane i the lane f(bit, i) of X and Y, end to end. */
+#define EIGHT_LANES(f, bit, i)                                                                                         \
+    f(bit, i), f(bit, (i) + 1), f(bit, (i) + 2), f(bit, (i) + 3), f(bit, (i) + 4), f(bit, (i) + 5), f(bit, (i) + 6),   \
+        f(bit, (i) + 7)
+#if LANES == 16
+#define EACH_LANE(f, bit) EIGHT_LANES(f, bit, 0), EIGHT_LANES(f, bit, 8)
+#else
+#define EACH_LANE(f, bit) EIGHT_LANES(f, bit, 0)
+#endif
+#ifdef __clang__
+#define SHUFFLE(x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)
+#else
+#define SHUFFLE(x, y, ...) __builtin_shuffle(x, y, (mask){__VA_ARGS__})
+#endif
+
 INLINE void extend(words *to, const narrow_vector *from)
 {
 #if defined(__x86_64__) && defined(INSTRUCTIONS) /* GCC would do it by halves */

@@ -1,4 +1,5 @@
 // RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_transformer
+// RUN: env OMP_WAIT_POLICY=passive ONEDNN_MAX_CPU_ISA=AVX2 %build/test/runtime/kernels_transformer
 /* LayerNorm, Attention and FCLoss against plain loops. */
 #include "test/support/rig.h"
 
@@ -123,6 +124,15 @@ static tensor *causal(int64_t samples, int64_t tokens, double hidden)
     return mask;
 }
 
+/* The samples have more and more keys, and the first has none. */
+static tensor *padded(int64_t samples, int64_t keys)
+{
+    tensor *mask = noise(DPT_SHAPE(samples, 1, 1, keys));
+    EACH (i, mask)
+        mask->at[i] = i % keys < i / keys * keys / samples ? mask->at[i] : -INFINITY;
+    return mask;
+}
+
 static void test_attentions(dpt_type type)
 {
     test_attention((sizes){2, 3, 5, 5, 4, 4}, NULL, type);
@@ -132,6 +142,10 @@ static void test_attentions(dpt_type type)
     test_attention((sizes){2, 2, 4, 6, 8, 8}, noise(DPT_SHAPE(2, 2, 4, 1)), type);
     test_attention((sizes){2, 2, 37, 37, 32, 32}, causal(2, 37, -INFINITY), type);
     test_attention((sizes){2, 2, 9, 9, 16, 16}, causal(1, 9, -0x1.fffffep127), type);
+    test_attention((sizes){1, 2, 150, 150, 3, 3}, causal(1, 150, -0x1.fffffep127), type);
+    test_attention((sizes){1, 1, 150, 150, 3, 3}, causal(1, 150, -INFINITY), type);
+    test_attention((sizes){1, 1, 131, 530, 2, 3}, NULL, type);
+    test_attention((sizes){3, 2, 5, 40, 4, 4}, padded(3, 40), type);
 }
 
 static void test_fc_loss(int64_t m, int64_t n, int64_t k, int64_t rows, bool transpose)

@@ -1,0 +1,159 @@
+/* Attention and its gradient. A thread takes one head of one sample, and a tile of its queries at a time, whose scores
+ * never leave the cache. The last keys are left out of a tile if the bias hides them from all its queries. */
+#include "runtime/cpu/gemm.h"
+#include "runtime/kernels/products.h"
+#include "runtime/kernels/runs.h"
+
+#include <omp.h>
+
+typedef struct {
+    dpt_attention t;
+    int64_t tile;
+    /* By thread: the weights of a tile; and for the gradient their slopes, and dK and dV so far. */
+    dpt_tensor *weights, *slopes, *dk, *dv;
+} attention;
+
+/* Some queries of a head, and the keys that they see. */
+typedef struct {
+    const dpt_device *device;
+    const attention *a;
+    int64_t sample, head, top, queries, keys;
+} tile;
+
+static dpt_region tokens_of(const tile *at, dpt_heads x, int64_t first, int64_t count)
+{
+    return dpt_region_part(dpt_region_in(x.tensor, at->sample * x.sample + at->head * x.head, x.row), first, 0, count,
+                           x.head);
+}
+
+static dpt_region queries_of(const tile *at, dpt_heads x)
+{
+    return tokens_of(at, x, at->top, at->queries);
+}
+
+static dpt_region keys_of(const tile *at, dpt_heads x)
+{
+    return tokens_of(at, x, 0, at->keys);
+}
+
+/* The calling thread's matrix in SCRATCH. */
+static dpt_region own(const dpt_tensor *scratch, int64_t rows, int64_t columns)
+{
+    const int64_t *dims = scratch->shape.dims;
+    return dpt_region_part(dpt_region_in(scratch, 0, dims[2]), omp_get_thread_num() * dims[1], 0, rows, columns);
+}
+
+/* Those of the first KEYS up to the last that a row of the bias does not hide. Beside a score of any likely size, a
+ * bias below HIDING gives a weight of 0. If there is no such score, all count. */
+static int64_t seen_by(const float *bias, int64_t keys)
+{
+    const float hiding = -1e30F, likely = -1e20F;
+    int64_t seen = keys;
+    while (seen > 0 && bias[seen - 1] < hiding)
+        seen--;
+    return seen > 0 && bias[seen - 1] > likely ? seen : keys;
+}
+
+static int64_t keys_seen(const dpt_scoring *s, int64_t queries, int64_t keys)
+{
+    if (!s->bias_column)
+        return keys;
+    int64_t most = 0;
+    for (int64_t row = s->bias_row ? queries - 1 : 0; row >= 0 && most < keys; row--) {
+        int64_t seen = seen_by(s->bias + row * s->bias_row, keys);
+        most = seen > most ? seen : most;
+    }
+    return most;
+}
+
+static void multiply(const tile *at, dpt_region c, dpt_side a, dpt_side b, bool adds)
+{
+    dpt_cpu_multiply(at->device, (dpt_ending){c}, a, b, at->a->t.precision, adds);
+}
+
+static void run_tile(tile *at)
+{
+    const attention *a = at->a;
+    const dpt_attention *t = &a->t;
+    const dpt_vector_code *code = dpt_cpu_of(at->device)->code;
+    dpt_scoring scoring = {t->scale, dpt_data(t->bias.tensor), t->bias.row, t->bias.column, t->zeroes_empty_rows};
+    if (scoring.bias)
+        scoring.bias += at->sample * t->bias.sample + at->head * t->bias.head + at->top * t->bias.row;
+    at->keys = keys_seen(&scoring, at->queries, t->keys);
+    dpt_region q = queries_of(at, t->q), k = keys_of(at, t->k), v = keys_of(at, t->v);
+    dpt_region p = own(a->weights, at->queries, at->keys);
+    multiply(at, p, (dpt_side){q}, (dpt_side){k}, false);
+    code->softmax(p, &scoring);
+    if (!t->dy.tensor) {
+        multiply(at, queries_of(at, t->y), (dpt_side){p}, (dpt_side){v, true}, false);
+        return;
+    }
+    dpt_region dy = queries_of(at, t->dy), slopes = own(a->slopes, at->queries, at->keys);
+    if (a->dv)
+        multiply(at, own(a->dv, at->keys, t->value_depth), (dpt_side){p, true}, (dpt_side){dy, true}, true);
+    multiply(at, slopes, (dpt_side){dy}, (dpt_side){v}, false);
+    code->softmax_gradient(slopes, p.first, t->scale);
+    if (t->dq.tensor)
+        multiply(at, queries_of(at, t->dq), (dpt_side){slopes}, (dpt_side){k, true}, false);
+    if (a->dk)
+        multiply(at, own(a->dk, at->keys, t->depth), (dpt_side){slopes, true}, (dpt_side){q, true}, true);
+}
+
+static void clear(const dpt_tensor *sums)
+{
+    if (sums)
+        memset(own(sums, 0, 0).first, 0, (size_t)dpt_shape_span(&sums->shape, 1, 3) * sizeof(float));
+}
+
+static void hand_over(const tile *at, dpt_heads to, const dpt_tensor *sums)
+{
+    for (int64_t key = 0; sums && key < at->a->t.keys; key++)
+        dpt_cpu_write_run((dpt_numbers){tokens_of(at, to, key, 1).first, to.tensor->type, 1}, 0,
+                          dpt_region_part(own(sums, 0, 0), key, 0, 1, to.head).first, to.head);
+}
+
+static dpt_status run(void *state, dpt_device *device)
+{
+    const attention *a = state;
+    const dpt_attention *t = &a->t;
+#pragma omp parallel for schedule(static, 1)
+    for (int64_t matrix = 0; matrix < t->samples * t->heads; matrix++) {
+        tile at = {device, a, matrix / t->heads, matrix % t->heads};
+        clear(a->dk);
+        clear(a->dv);
+        for (; at.top < t->queries; at.top += a->tile) {
+            at.queries = dpt_least(a->tile, t->queries - at.top);
+            run_tile(&at);
+        }
+        hand_over(&at, t->dk, a->dk);
+        hand_over(&at, t->dv, a->dv);
+    }
+    return DPT_OK;
+}
+
+static dpt_tensor *by_thread(dpt_node *node, bool is_wanted, int64_t rows, int64_t row)
+{
+    return is_wanted ? dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(dpt_cpu_of(node->device)->threads, rows, row), 1) : NULL;
+}
+
+/* K and V are packed again for each tile, so a tile is as large as the cache lets it be; but where each query has a
+ * bias of its own, smaller ones can leave out more keys. */
+void dpt_cpu_attention(dpt_node *node)
+{
+    enum { FEWEST_QUERIES = 66, MOST_SCORES = 48 << 10 };
+    attention a = {dpt_attention_of(node)};
+    const dpt_attention *t = &a.t;
+    if (node->status)
+        return;
+    if (!dpt_cpu_of(node->device)->code) {
+        dpt_add_attention(node, t);
+        return;
+    }
+    int64_t most = t->bias.row && t->bias.column ? 0 : MOST_SCORES / t->keys, score_row = dpt_odd_lines(t->keys);
+    a.tile = dpt_even_part(t->queries, most > FEWEST_QUERIES ? most : FEWEST_QUERIES, 2);
+    a.weights = by_thread(node, true, a.tile, score_row);
+    a.slopes = by_thread(node, t->dy.tensor, a.tile, score_row);
+    a.dk = by_thread(node, t->dk.tensor, t->keys, t->depth);
+    a.dv = by_thread(node, t->dv.tensor, t->keys, t->value_depth);
+    dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &a, sizeof a)});
+}
