@@ -238,6 +238,7 @@ static dpt_status initialise(dpt_session *s)
         DPT_TRY(dpt_routine_start(init, &(dpt_run_info){dpt_session_seed(s), .batch = -1}, NULL, true, NULL));
         DPT_TRY(dpt_routine_finish(init, NULL));
     }
+    dpt_file_forget(s->plan->mapped);
     return dpt_storage_broadcast(&s->storage);
 }
 

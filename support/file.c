@@ -36,6 +36,12 @@ dpt_status dpt_file_map(const char *path, dpt_bytes *out_bytes)
     return status;
 }
 
+void dpt_file_forget(dpt_bytes mapped)
+{
+    if (mapped.size)
+        madvise((void *)mapped.data, mapped.size, MADV_DONTNEED);
+}
+
 void dpt_file_unmap(dpt_bytes *bytes)
 {
     if (bytes->size)

@@ -15,7 +15,9 @@ typedef struct dpt_bytes {
 /* Maps a regular file read-only. Release it with dpt_file_unmap, which accepts a zeroed value. */
 DPT_MUST_USE dpt_status dpt_file_map(const char *path, dpt_bytes *out_bytes);
 void dpt_file_unmap(dpt_bytes *bytes);
-/* The same, until ARENA is freed. */
+/* Gives back the memory of what has been read of a mapped file, which can still be read again. */
+void dpt_file_forget(dpt_bytes mapped);
+/* The same as dpt_file_map, until ARENA is freed. */
 DPT_MUST_USE dpt_status dpt_file_map_in(dpt_arena *arena, const char *path, dpt_bytes *out_bytes);
 bool dpt_file_exists(const char *path);
 /* Creates a folder and its parents. */

@@ -63,7 +63,7 @@ dpt_status dpt_records_add_mapped(dpt_records *records, dpt_bytes file, dpt_byte
         return dpt_error("record %zu lies outside the file, which is damaged; copy or build it again", records->count);
     dpt_records_add(records, place);
     if (records->count % RECORDS_BETWEEN_RELEASES == 0)
-        madvise((void *)file.data, file.size, MADV_DONTNEED);
+        dpt_file_forget(file);
     return DPT_OK;
 }
 

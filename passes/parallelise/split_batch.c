@@ -92,8 +92,8 @@ static bool take_first_rows(dpt_graph *graph, const dpt_placements *placements)
 static bool reduces_rows(const dpt_graph *graph)
 {
     DPT_FOR (op, graph->ops)
-        if (dpt_op_has(op, DPT_IS_FORMAT_2) && !dpt_op_takes(op, "replicas") && op->role == DPT_FORWARD && dpt_op_touches(op, DPT_SPLIT) &&
-            dpt_op_result(op)->placement == DPT_PARTIAL)
+        if (dpt_op_has(op, DPT_IS_FORMAT_2) && !dpt_op_takes(op, "replicas") && op->role == DPT_FORWARD &&
+            dpt_op_touches(op, DPT_SPLIT) && dpt_op_result(op)->placement == DPT_PARTIAL)
             return true;
     return false;
 }

@@ -1,5 +1,5 @@
-/* Best fit, in one sweep. A training step frees memory much as a stack does, so little is lost between buffers, and
- * the gaps are few however many buffers are in use. */
+/* Placing the largest buffers first leaves next to no gaps, but takes quadratic time. So a routine with very many gets
+ * the best fit in one sweep: a training step frees memory much as a stack does, and little is lost among so many. */
 #include "runtime/load/lowering.h"
 
 #include <stdlib.h>
@@ -72,10 +72,8 @@ static int by_last_use(const void *left, const void *right)
     return (last_use(a) > last_use(b)) - (last_use(a) < last_use(b));
 }
 
-size_t dpt_pack_buffers(dpt_buffer *const *buffers, size_t count)
+static size_t pack_in_one_sweep(dpt_buffer *const *buffers, size_t count)
 {
-    if (!count)
-        return 0;
     dpt_buffer **ending = memcpy(dpt_alloc(count, sizeof *ending), buffers, count * sizeof *ending);
     qsort(ending, count, sizeof *ending, by_last_use);
     gaps g = {dpt_alloc(count + 1, sizeof(gap)), 1};
@@ -91,4 +89,44 @@ size_t dpt_pack_buffers(dpt_buffer *const *buffers, size_t count)
     free(g.items);
     free(ending);
     return total;
+}
+
+static int by_size(const void *left, const void *right)
+{
+    const dpt_buffer *a = *(dpt_buffer *const *)left, *b = *(dpt_buffer *const *)right;
+    if (a->size_bytes != b->size_bytes)
+        return a->size_bytes > b->size_bytes ? -1 : 1;
+    return by_last_use(right, left);
+}
+
+/* Each goes as low as it can. Those that are placed are kept in the order of their offsets. */
+static size_t pack_largest_first(dpt_buffer *const *buffers, size_t count)
+{
+    dpt_buffer **order = memcpy(dpt_alloc(count, sizeof *order), buffers, count * sizeof *order);
+    qsort(order, count, sizeof *order, by_size);
+    size_t total = 0;
+    for (size_t placed = 0; placed < count; placed++) {
+        dpt_buffer *next = order[placed];
+        size_t offset = 0, at = 0, room = room_for(next);
+        for (; at < placed && order[at]->offset < offset + room; at++) {
+            const dpt_buffer *other = order[at];
+            if (other->first <= last_use(next) && next->first <= last_use(other) &&
+                other->offset + room_for(other) > offset)
+                offset = other->offset + room_for(other);
+        }
+        while (at && order[at - 1]->offset > offset)
+            at--;
+        memmove(order + at + 1, order + at, (placed - at) * sizeof *order);
+        order[at] = next;
+        next->offset = offset;
+        total = offset + room > total ? offset + room : total;
+    }
+    free(order);
+    return total;
+}
+
+size_t dpt_pack_buffers(dpt_buffer *const *buffers, size_t count)
+{
+    enum { VERY_MANY = 2048 };
+    return !count ? 0 : (count < VERY_MANY ? pack_largest_first : pack_in_one_sweep)(buffers, count);
 }

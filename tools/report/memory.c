@@ -75,12 +75,29 @@ static void find_lifetimes(const dpt_replica *r, buffer *buffers)
         buffers[r->program->outputs[i]->values[0]].owner->last = r->ops.count;
 }
 
-/* What the op at AT needs beyond its operands: less if it works in place, more if it reorders its filters. */
+static double count_of(const Dpt__Value *value)
+{
+    dpt_shape shape = value && value->shape ? dpt_plan_shape(value->shape) : DPT_SCALAR;
+    return (double)dpt_shape_count(&shape);
+}
+
+/* Of the part of its rows that an FCLoss takes at a time. */
+static double scores_bytes(const dpt_replica *r, const dpt_replica_op *op)
+{
+    double rows = count_of(dpt_replica_operand(r, op, "label")), most = (double)dpt_plan_int(&op->op, "rows");
+    double scores = rows * rows * count_of(dpt_replica_operand(r, op, "w")) / count_of(dpt_replica_operand(r, op, "x"));
+    return scores / (most > 0 ? ceil(rows / most) : 1) *
+           (dpt_equal(dpt_plan_text(&op->op, "compute"), "float") ? 4 : 2);
+}
+
+/* What the op at AT needs beyond its operands: less if it works in place, more if it reorders its filters or holds
+ * scores. */
 static double extra_bytes(const dpt_replica *r, size_t at, buffer *buffers)
 {
     const dpt_replica_op *op = &r->ops.items[at];
     const Dpt__Value *filters = dpt_starts_with(op->op.type, "Conv") ? dpt_replica_operand(r, op, "w") : NULL;
     double bytes = filters ? (double)dpt_plan_value_bytes(filters) : 0;
+    bytes += op->signature->kind == DPT_OP_FC_LOSS ? scores_bytes(r, op) : 0;
     for (size_t i = 0; i < op->op.n_outputs; i++) {
         const dpt_slot *slot = dpt_slot_at(op->signature->outputs, i);
         for (size_t k = 0; op->op.outputs[i] >= 0 && k < DPT_MAX_OVERWRITES; k++) {
@@ -126,6 +143,17 @@ static void count_states(dpt_arena *arena, const dpt_replica *step, double *out_
     }
 }
 
+/* dpt-run itself with its libraries, and the batches that it reads ahead. */
+static double host_bytes(const dpt_replica *step)
+{
+    const double program_bytes = 45e6, batches_ahead = 3;
+    double bytes = program_bytes;
+    for (size_t i = 0; i < step->program->n_values; i++)
+        if (step->program->values[i]->input >= 0)
+            bytes += batches_ahead * (double)dpt_plan_value_bytes(step->program->values[i]);
+    return bytes;
+}
+
 dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step)
 {
     const Dpt__Plan *plan = step->plan;
@@ -141,6 +169,6 @@ dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step)
         sweep(arena, &test, &memory.working_bytes);
     }
     memory.device_bytes = memory.state_bytes + memory.bucket_bytes + memory.working_bytes;
-    memory.cpu_shard_bytes = plan->devices * (memory.device_bytes - shared_bytes) + shared_bytes;
+    memory.cpu_shard_bytes = plan->devices * (memory.device_bytes - shared_bytes) + shared_bytes + host_bytes(step);
     return memory;
 }

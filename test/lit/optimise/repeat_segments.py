@@ -1,6 +1,7 @@
 # RUN: %python %s %t
 """--recompute repeats forward ops in the backward pass, --memory-limit as few as will do, and the result is the same."""
 
+import json
 import re
 
 import numpy as np
@@ -58,7 +59,7 @@ def test_memory_limit():
     for limit in least, least + 0.03, least + 0.06:
         summary = compile_within(limit)
         assert "it recomputes activations" in summary
-        assert float(re.search(r"memory +about ([\d.]+) MB", summary)[1]) <= 1000 * limit + 0.5, summary
+        assert json.loads(run("dpt-inspect", "fitted", "--json"))["cpu_shard_bytes"] <= 1e9 * limit
         counts.append(repeated(n.step("--memory-limit", limit)))
     assert counts[0] > counts[1] > counts[2] > 0, counts
     assert "above 0" in compile_within(0, 2)
