@@ -137,6 +137,7 @@ TESTS ?= test
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard test/runtime/*.c))
 TEST_PROGRAMS += $(BUILD)/test/runtime/kernels_layers_wide
 TEST_LAYERS := $(call layers,testing report compiler runtime)
+$(BUILD)/test/runtime/cpu_products: LDLIBS += -Wl,--wrap=dpt_product_kernels
 $(BUILD)/test/%_wide: $(BUILD)/obj/test/%.o $(BUILD)/obj/test/runtime/Inputs/wide_vectors.o $(TEST_LAYERS)
 	@mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(RUNTIME_LIBS) $(BASE_LIBS) $(LDLIBS)

@@ -107,9 +107,12 @@ static void clear(const dpt_tensor *sums)
 
 static void hand_over(const tile *at, dpt_heads to, const dpt_tensor *sums)
 {
-    for (int64_t key = 0; sums && key < at->a->t.keys; key++)
-        dpt_cpu_write_run((dpt_numbers){tokens_of(at, to, key, 1).first, to.tensor->type, 1}, 0,
-                          dpt_region_part(own(sums, 0, 0), key, 0, 1, to.head).first, to.head);
+    if (!sums)
+        return;
+    const dpt_region all = tokens_of(at, to, 0, at->a->t.keys);
+    const float *row = own(sums, 0, 0).first;
+    for (int64_t key = 0; key < all.rows; key++, row += to.head)
+        dpt_cpu_write(dpt_region_part(all, key, 0, 1, to.head).first, row, to.tensor->type, 1, to.head);
 }
 
 static dpt_status run(void *state, dpt_device *device)

@@ -1,4 +1,4 @@
-/* The CPU back end: oneDNN for most convolutions and products, OpenMP within a device, shared memory between them. */
+/* The CPU back end: oneDNN for most convolutions, OpenMP within a device, shared memory between them. */
 #ifndef DPT_RUNTIME_CPU_CPU_H
 #define DPT_RUNTIME_CPU_CPU_H
 
@@ -15,6 +15,7 @@ typedef struct dpt_cpu {
     int64_t lanes;               /* floats in the widest vector that oneDNN uses here */
     const dpt_vector_code *code; /* of that width; NULL if the CPU has no fused multiply-add */
     dpt_bf16_support bf16;
+    bool has_amx;
     struct dpt_rooms *rooms; /* where products pack their operands */
     struct dpt_dnnl *dnnl;
     struct dpt_cpu_comm *comm;

@@ -1,7 +1,7 @@
-/* Convolutions through oneDNN, 2.6 or 3.x. Weights stay plain, and are reordered in each step into the layout that a
- * primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. In bf16 the reorders of the
- * operands also round them, and a primitive writes the type of its result. */
-#include "runtime/cpu/cpu.h"
+/* Convolutions and products through oneDNN, 2.6 or 3.x. Weights stay plain, and are reordered in each step into the
+ * layout that a primitive asks for: given plain ones, oneDNN would fall back to slow code in silence. In bf16 the
+ * reorders of the operands also round them, and a primitive writes the type of its result. */
+#include "runtime/cpu/gemm.h"
 #include "runtime/kernels/kernels.h"
 
 #include <dnnl.h>
@@ -34,6 +34,7 @@ dpt_status dpt_dnnl_create(dpt_shard *shard)
     cpu->bf16 = (isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16 ? DPT_BF16_NATIVE
                 : cpu->lanes == 16                                                     ? DPT_BF16_EMULATED
                                                                                        : DPT_BF16_ABSENT;
+    cpu->has_amx = (isa & dnnl_cpu_isa_avx512_core_amx) == dnnl_cpu_isa_avx512_core_amx;
     DPT_TRY(CALL(dnnl_engine_create, &dnnl->engine, dnnl_cpu, 0));
     for (; dnnl->stream_count < shard->devices; dnnl->stream_count++)
         DPT_TRY(CALL(dnnl_stream_create, &dnnl->streams[dnnl->stream_count], dnnl->engine, dnnl_stream_default_flags));
@@ -74,10 +75,20 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
     return made;
 }
 
+static layout make_strided(dpt_node *node, const dpt_shape *shape, dnnl_data_type_t type, const dnnl_dims_t strides)
+{
+    dnnl_memory_desc_t made = NULL;
+    dpt_node_check(node, CALL(dnnl_memory_desc_create_with_strides, &made, shape->rank, DIMS(shape), type, strides));
+    dpt_add_task(node, (dpt_task){run_nothing, destroy_layout, made});
+    return made;
+}
+
 #define DESCRIBE(pass, out, engine, attr, hint, ...)                                                                   \
     dnnl_convolution_##pass##_primitive_desc_create(out, engine, __VA_ARGS__, hint, attr)
 #define DESCRIBE_FORWARD(out, engine, attr, ...)                                                                       \
     dnnl_convolution_forward_primitive_desc_create(out, engine, __VA_ARGS__, attr)
+#define DESCRIBE_PRODUCT(out, engine, attr, ...) dnnl_matmul_primitive_desc_create(out, engine, __VA_ARGS__, attr)
+#define APPEND_SUM(operations) dnnl_post_ops_append_sum(operations, 1, 0, dnnl_data_type_undef)
 #else
 typedef const dnnl_memory_desc_t *layout;
 
@@ -88,6 +99,13 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
     return made;
 }
 
+static layout make_strided(dpt_node *node, const dpt_shape *shape, dnnl_data_type_t type, const dnnl_dims_t strides)
+{
+    dnnl_memory_desc_t *made = DPT_NEW(node->arena, dnnl_memory_desc_t, 1);
+    dpt_node_check(node, CALL(dnnl_memory_desc_init_by_strides, made, shape->rank, DIMS(shape), type, strides));
+    return made;
+}
+
 #define DESCRIBE(pass, out, engine, attr, hint, ...)                                                                   \
     __extension__({                                                                                                    \
         dnnl_convolution_desc_t operation;                                                                             \
@@ -95,6 +113,13 @@ static layout make_layout(dpt_node *node, const dpt_shape *shape, dnnl_data_type
         result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, hint) : result;             \
     })
 #define DESCRIBE_FORWARD(out, engine, attr, ...) DESCRIBE(forward, out, engine, attr, NULL, __VA_ARGS__)
+#define DESCRIBE_PRODUCT(out, engine, attr, ...)                                                                       \
+    __extension__({                                                                                                    \
+        dnnl_matmul_desc_t operation;                                                                                  \
+        dnnl_status_t result = dnnl_matmul_desc_init(&operation, __VA_ARGS__);                                         \
+        result == dnnl_success ? dnnl_primitive_desc_create(out, &operation, attr, engine, NULL) : result;             \
+    })
+#define APPEND_SUM(operations) dnnl_post_ops_append_sum(operations, 1)
 #endif
 
 enum { MAX_ARGUMENTS = 5 };
@@ -340,4 +365,34 @@ void dpt_dnnl_add_conv(dpt_node *node, const dpt_conv *conv)
 bool dpt_dnnl_try_conv(dpt_node *node, const dpt_conv *conv)
 {
     return try_conv(node, conv, true);
+}
+
+/* An axis of 1 gets the stride that it would have in a dense tensor, as oneDNN knows those by their strides. */
+static layout matrices_layout(dpt_node *node, dpt_matrices x, int64_t batch, int64_t rows, int64_t columns)
+{
+    int64_t row = rows > 1 ? x.row : columns * x.column, column = columns > 1 ? x.column : 1;
+    int64_t extent = rows * row > columns * column ? rows * row : columns * column;
+    return make_strided(node, &DPT_SHAPE(batch, rows, columns), x.tensor->type == DPT_FLOAT ? dnnl_f32 : dnnl_bf16,
+                        (dnnl_dims_t){batch > 1 ? x.batch : extent, row, column});
+}
+
+void dpt_dnnl_add_product(dpt_node *node, const dpt_gemm *g)
+{
+    const layout held[OPERANDS] = {matrices_layout(node, g->a, g->batch, g->m, g->k),
+                                   matrices_layout(node, g->b, g->batch, g->k, g->n),
+                                   g->bias ? make_layout(node, &DPT_SHAPE(1, 1, g->n), dnnl_f32, dnnl_abc) : NULL,
+                                   matrices_layout(node, g->c, g->batch, g->m, g->n)};
+    dnnl_primitive_attr_t attributes = make_attributes(node);
+    dnnl_post_ops_t after = NULL;
+    if (g->adds && dpt_node_check(node, CALL(dnnl_post_ops_create, &after)) &&
+        dpt_node_check(node, CALL(APPEND_SUM, after)))
+        dpt_node_check(node, CALL(dnnl_primitive_attr_set_post_ops, attributes, after));
+    dnnl_primitive_desc_t description = NULL;
+    if (!node->status && dpt_node_check(node, CALL(DESCRIBE_PRODUCT, &description, engine_of(node), attributes, held[X],
+                                                   held[W], held[BIAS], held[Y])))
+        add_primitive(node, description, conv_uses[DPT_CONV_Y], held,
+                      (const dpt_tensor *[]){g->a.tensor, g->b.tensor, g->bias, g->c.tensor});
+    dnnl_primitive_desc_destroy(description);
+    dnnl_post_ops_destroy(after);
+    dnnl_primitive_attr_destroy(attributes);
 }

@@ -1,51 +1,41 @@
-/* Matrix products by oneDNN, in floats. */
+/* Readies a product for oneDNN, which has it on a CPU with AMX or without dpt's vector code. */
 #include "runtime/cpu/gemm.h"
-#include "runtime/kernels/elements.h"
+#include "runtime/kernels/kernels.h"
 
-#include <dnnl.h>
-#include <stdlib.h>
-
-static float *rounded(dpt_matrices x, int64_t index, int64_t rows, int64_t columns, dpt_type precision)
+/* One copy of an input, such as a weight, serves all the products of a step. */
+static dpt_tensor *narrowed(dpt_node *node, dpt_tensor *x)
 {
-    float *copy = dpt_alloc((size_t)(rows * columns), sizeof *copy);
-    for (int64_t i = 0; i < rows; i++) {
-        for (int64_t j = 0; j < columns; j++) {
-            float value =
-                (float)dpt_load(dpt_data(x.tensor), x.tensor->type, index * x.batch + i * x.row + j * x.column);
-            copy[i * columns + j] = precision == DPT_FLOAT ? value : dpt_widen(precision, dpt_narrow(precision, value));
-        }
-    }
-    return copy;
+    for (size_t i = 0; i < node->op->n_inputs; i++)
+        if (node->asked[i] == x)
+            return dpt_input_as(node, x, DPT_BF16, x->block);
+    return dpt_in_type(node, x, DPT_BF16);
 }
 
-static bool multiply(const dpt_gemm *g, int64_t index)
+static void copy_matrices(dpt_node *node, const dpt_gemm *g, dpt_matrices to, dpt_matrices from)
 {
-    float *a = rounded(g->a, index, g->m, g->k, g->precision), *b = rounded(g->b, index, g->k, g->n, g->precision);
-    float *c = rounded(g->c, index, g->m, g->n, DPT_FLOAT), *bias = dpt_data(g->bias);
-    bool done = dnnl_sgemm('N', 'N', g->m, g->n, g->k, 1, a, g->k, b, g->n, g->adds, c, g->n) == dnnl_success;
-    for (int64_t i = 0; i < g->m; i++) {
-        for (int64_t j = 0; j < g->n; j++) {
-            float value = c[i * g->n + j] + (bias ? bias[j] : 0);
-            dpt_store(dpt_data(g->c.tensor), g->c.tensor->type, index * g->c.batch + i * g->c.row + j,
-                      g->relu && value < 0 ? 0 : value);
-        }
-    }
-    free(a);
-    free(b);
-    free(c);
-    return done;
-}
-
-static dpt_status run_gemm(void *state, dpt_device *device)
-{
-    const dpt_gemm *g = state;
-    for (int64_t index = 0; index < g->batch; index++)
-        if (!multiply(g, index))
-            return dpt_error("oneDNN could not multiply two matrices");
-    return DPT_OK;
+    for (int64_t i = 0; i < g->batch; i++)
+        dpt_add_row_copy(node, dpt_part(node, to.tensor, i * to.batch, (g->m - 1) * to.row + g->n), to.row,
+                         dpt_part(node, from.tensor, i * from.batch, (g->m - 1) * from.row + g->n), from.row, g->m,
+                         g->n);
 }
 
 void dpt_dnnl_add_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
-    dpt_add_task(node, (dpt_task){run_gemm, .state = dpt_arena_copy(node->arena, gemm, sizeof *gemm)});
+    dpt_gemm g = *gemm;
+    bool is_native = dpt_cpu_of(node->device)->bf16 == DPT_BF16_NATIVE;
+    if (g.precision == DPT_BF16) {
+        g.a.tensor = is_native ? narrowed(node, g.a.tensor) : dpt_cpu_rounded(node, g.a.tensor);
+        g.b.tensor = is_native ? narrowed(node, g.b.tensor) : dpt_cpu_rounded(node, g.b.tensor);
+    }
+    if (!g.relu && (is_native || g.c.tensor->type == DPT_FLOAT)) {
+        dpt_dnnl_add_product(node, &g);
+        return;
+    }
+    g.c = (dpt_matrices){dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(g.batch, g.m, g.n), 1), g.n, 1, g.m * g.n};
+    if (g.adds)
+        copy_matrices(node, &g, g.c, gemm->c);
+    dpt_dnnl_add_product(node, &g);
+    if (g.relu) /* oneDNN's own would turn a NaN into 0 */
+        dpt_add_relu(node, g.c.tensor);
+    copy_matrices(node, &g, gemm->c, g.c);
 }

@@ -246,7 +246,7 @@ static shared_gemm share_out(const dpt_gemm *g, int threads)
 void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm)
 {
     const dpt_cpu *cpu = dpt_cpu_of(node->device);
-    if (!cpu->code) {
+    if (!cpu->code || (cpu->has_amx && gemm->precision == DPT_BF16)) {
         dpt_dnnl_add_gemm(node, gemm);
         return;
     }

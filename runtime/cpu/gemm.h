@@ -8,7 +8,10 @@ DPT_MUST_USE dpt_status dpt_rooms_create(dpt_shard *shard);
 void dpt_rooms_destroy(struct dpt_rooms *rooms); /* accepts NULL */
 
 void dpt_cpu_add_gemm(dpt_node *node, const dpt_gemm *gemm);
+/* The same by oneDNN, and the part of it that oneDNN does itself: no relu, and A and B of one type that it has here. */
 void dpt_dnnl_add_gemm(dpt_node *node, const dpt_gemm *gemm);
+void dpt_dnnl_add_product(dpt_node *node, const dpt_gemm *gemm);
+
 void dpt_cpu_attention(dpt_node *node);
 
 /* A [m, k], or the transpose of B, [n, k]. If it `is_turned`, then k is the rows of `all`. */

@@ -6,8 +6,14 @@ enum { DPT_RUN = 256 };
 #define DPT_RUN_CODE DPT_PORTABLE
 #define DPT_LANES(i, n, clause) DPT_SIMD(clause) for (int64_t i = 0; i < (n); i++)
 
-void dpt_cpu_read_run(float *to, dpt_numbers x, int64_t at, int64_t n);
-void dpt_cpu_write_run(dpt_numbers y, int64_t at, const float *values, int64_t n);
+/* These take no dpt_numbers: passed through memory, one would have to wait for all the stores before it. */
+void dpt_cpu_read(float *to, const void *from, int type, int64_t step, int64_t n);
+void dpt_cpu_write(void *to, const float *values, int type, int64_t step, int64_t n);
+
+DPT_RUN_CODE void dpt_cpu_read_run(float *to, dpt_numbers x, int64_t at, int64_t n)
+{
+    dpt_cpu_read(to, dpt_from(x, at * x.step, x.step).data, x.type, x.step, n);
+}
 
 DPT_RUN_CODE float *dpt_place(float *room, dpt_numbers y, int64_t at)
 {
@@ -25,7 +31,7 @@ DPT_RUN_CODE const float *dpt_get(float *room, dpt_numbers x, int64_t at, int64_
 DPT_RUN_CODE void dpt_put(dpt_numbers y, int64_t at, const float *values, int64_t n)
 {
     if (values != dpt_place(NULL, y, at))
-        dpt_cpu_write_run(y, at, values, n);
+        dpt_cpu_write(dpt_from(y, at * y.step, y.step).data, values, y.type, y.step, n);
 }
 
 #define dpt_same(room, values) (values)
