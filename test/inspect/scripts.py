@@ -100,7 +100,7 @@ def test_what_many_read_has_one_edge():
     nodes = [node("Relu", "x", "t0"), node("Tanh", "x", "mask")]
     nodes += [node("Mul", f"t{i} mask", f"t{i + 1}") for i in range(12)]
     save("net", graph(nodes, {"x": ["batch", 4]}, {"t12": None}))
-    boxes, edges = drawn("net", "--forward-only", "--batch-size=2")
+    boxes, edges = drawn("net", "--forward-only", "--batch-size=2", "-O0")
     assert len(edges) == len(boxes)
 
 
