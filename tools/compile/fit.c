@@ -9,7 +9,6 @@
 #include <math.h>
 
 enum { MOST_ROUNDS = 8 };
-static const double PROGRAM_BYTES = 45e6; /* dpt-run itself, with its libraries */
 
 typedef struct {
     double limit_bytes;
@@ -26,7 +25,7 @@ static dpt_status estimate(search *s, const dpt_options *options, double *out_by
         const Dpt__Plan *plan = dpt_export_plan(&model->arena, model);
         dpt_replica step = dpt_replica_make(&model->arena, plan, plan->step);
         dpt_memory memory = dpt_cost_memory(&model->arena, &step);
-        *out_bytes = s->by_device ? memory.device_bytes : memory.cpu_shard_bytes + PROGRAM_BYTES;
+        *out_bytes = s->by_device ? memory.device_bytes : memory.cpu_shard_bytes + memory.host_bytes;
         s->least_bytes = fmin(s->least_bytes, *out_bytes);
         if (!step.has_shapes)
             status = DPT_AT(dpt_error("--memory-limit needs every shape; give --input"), "%s", options->net);

@@ -13,7 +13,8 @@ typedef struct dpt_memory {
     double *live_bytes;               /* by op: all else that is in use while it runs */
     double working_bytes;             /* the most of that, in the step or in a test */
     double device_bytes;              /* the sum of the three */
-    double cpu_shard_bytes;           /* its devices keep one copy of the weights, and it reads batches ahead */
+    double cpu_shard_bytes;           /* less than the devices' sum: they keep one copy of the weights */
+    double host_bytes;                /* what a shard's process needs besides */
 } dpt_memory;
 
 dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step);

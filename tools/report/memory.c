@@ -143,10 +143,11 @@ static void count_states(dpt_arena *arena, const dpt_replica *step, double *out_
     }
 }
 
-static double read_ahead_bytes(const dpt_replica *step)
+/* dpt-run with its libraries, and the batches that it reads ahead. */
+static double host_bytes(const dpt_replica *step)
 {
-    const double batches_ahead = 3;
-    double bytes = 0;
+    const double program_bytes = 45e6, batches_ahead = 3;
+    double bytes = program_bytes;
     for (size_t i = 0; i < step->program->n_values; i++)
         if (step->program->values[i]->input >= 0)
             bytes += batches_ahead * (double)dpt_plan_value_bytes(step->program->values[i]);
@@ -168,7 +169,7 @@ dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step)
         sweep(arena, &test, &memory.working_bytes);
     }
     memory.device_bytes = memory.state_bytes + memory.bucket_bytes + memory.working_bytes;
-    memory.cpu_shard_bytes =
-        plan->devices * (memory.device_bytes - shared_bytes) + shared_bytes + read_ahead_bytes(step);
+    memory.cpu_shard_bytes = plan->devices * (memory.device_bytes - shared_bytes) + shared_bytes;
+    memory.host_bytes = host_bytes(step);
     return memory;
 }

@@ -175,6 +175,7 @@ static void print_costs(FILE *stream, const Dpt__Plan *plan)
         if (plan->devices > 1)
             fprintf(stream, "; %s a shard on CPUs, which share the weights",
                     dpt_bytes_text(memory.cpu_shard_bytes).text);
+        fprintf(stream, "; and %s for dpt-run itself", dpt_bytes_text(memory.host_bytes).text);
     }
     dpt_arena_free(&arena);
 }

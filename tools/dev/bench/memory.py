@@ -23,10 +23,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def main(bench: Bench, args: argparse.Namespace) -> None:
     plan = bench.compile(args.workload, *args.compile_flags, batch=args.batch)
-    figures = re.findall(r"([\d.]+) ([kMG]B) a (?:device|shard)", plan.summary.partition("memory  ")[2])
+    figures = re.findall(r"([\d.]+) ([kMG]B) (?:a device|a shard|for dpt-run)", plan.summary.partition("memory  ")[2])
     if not figures:
         sys.exit(f"bench: error: the summary has no estimate:\n{plan.summary}")
-    estimate = float(figures[-1][0]) * UNITS[figures[-1][1]]
+    estimate = sum(float(number) * UNITS[unit] for number, unit in figures[-2:])
     command = bench.command(plan, *data_flags(args.workload))
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
