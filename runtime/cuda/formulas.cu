@@ -16,16 +16,11 @@ DPT_MAP(add_into, void *total, const void *x)
         ((float *)total)[begin] += ((const float *)x)[begin];
 }
 
-/* y of size `out`, x of size `in`: x moved down and right by `pad`, among zeros. The grid is that of pooling. */
-DPT_MAP(shift_image, float *y, const float *x)
-{
-    dpt_pool_row at = dpt_pool_locate(a, row, a->pool.out);
-    int64_t line = at.line - a->pool.window.pad[0], pixel = at.run.begin - a->pool.window.pad[1];
-    bool is_inside = line >= 0 && line < a->pool.in[0] && pixel >= 0 && pixel < a->pool.in[1];
-    y[row * a->columns + begin] = is_inside ? x[dpt_pool_index(a, a->pool.in, at.image, line, pixel) + begin] : 0;
-}
+#include "runtime/cuda/fusion_formulas.h"
 
-#define ALL_MAPS(X) DPT_MAP_FORMULAS(X) X(add_into) X(shift_image)
+#define ALL_MAPS(X) DPT_MAP_FORMULAS(X) X(add_into) X(settle_empty_rows)
+#define ALL_WIDE(X) DPT_WIDE_FORMULAS(X) X(pad_channels) X(unpad_channels)
+#define ALL_ROWS(X) DPT_ROW_FORMULAS(X) X(level_bias)
 #define MAP_TYPE(name)                                                                                                 \
     struct map_##name {                                                                                                \
         DPT_DEVICE void at(const dpt_args *a, int64_t row, int64_t column)                                             \
@@ -48,8 +43,8 @@ DPT_MAP(shift_image, float *y, const float *x)
         }                                                                                                              \
     };
 ALL_MAPS(MAP_TYPE)
-DPT_WIDE_FORMULAS(RUNS_TYPE)
-DPT_ROW_FORMULAS(RUNS_TYPE)
+ALL_WIDE(RUNS_TYPE)
+ALL_ROWS(RUNS_TYPE)
 DPT_SUM_FORMULAS(SUM_TYPE)
 
 /* A thread has one run. */
@@ -112,8 +107,8 @@ cudaError_t dpt_cuda_launch(const dpt_cuda_queue *queue, int formula, const dpt_
     switch (formula) {
         ALL_MAPS(MAP_CASE)
         DPT_SUM_FORMULAS(SUM_CASE)
-        DPT_WIDE_FORMULAS(WIDE_CASE)
-        DPT_ROW_FORMULAS(ROW_CASE)
+        ALL_WIDE(WIDE_CASE)
+        ALL_ROWS(ROW_CASE)
     default:
         return dpt_cuda_launch_image(queue, formula, args);
     }

@@ -44,6 +44,7 @@ static inline size_t dpt_cuda_alignment(size_t offset_bytes)
 
 typedef struct dpt_gpu {
     int ordinal; /* CUDA's number for it */
+    const char *model;
     int replicas;
     size_t held_bytes;
     dpt_cuda_queue comm;
@@ -56,7 +57,8 @@ typedef struct dpt_replica {
     dpt_cuda_queue compute;
     cublasLtHandle_t cublas;
     cudnnHandle_t cudnn;
-    void *workspace; /* cuBLAS's, and then the partial sums */
+    struct dpt_fusion_plan *plans; /* a list */
+    void *workspace;               /* cuBLAS's, and then the partial sums */
     struct dpt_cuda_transfers *transfers;
 } dpt_replica;
 
@@ -76,9 +78,10 @@ typedef struct dpt_cuda {
 
     DPT_VEC(struct dpt_cuda_graph *) graphs;
     DPT_VEC(struct dpt_cuda_reduce *) reduces;
-    DPT_VEC(struct dpt_cuda_choice *) choices; /* of convolution algorithms */
-    pthread_mutex_t choosing;                  /* guards those, and the arena, while the devices load their routines */
-    pthread_mutex_t talking;                   /* a communicator is for one thread at a time, even to poll */
+    DPT_VEC(struct dpt_cuda_verdict *) verdicts; /* on the fastest of cuDNN's engines */
+    pthread_mutex_t choosing; /* guards those, and the arena, while the devices load their routines */
+    pthread_cond_t chosen;
+    pthread_mutex_t talking; /* a communicator is for one thread at a time, even to poll */
     dpt_arena arena;
 } dpt_cuda;
 
@@ -113,6 +116,12 @@ DPT_MUST_USE dpt_status dpt_cuda_prefetch(dpt_device *device, void *to, const vo
 DPT_MUST_USE dpt_status dpt_cuda_collect(dpt_device *device, void *to, const void *from, size_t size_bytes,
                                          const dpt_packing *packing);
 DPT_MUST_USE dpt_status dpt_cuda_sync(dpt_device *device);
+
+/* engines.c */
+void dpt_fusion_plans_destroy(dpt_replica *replica);
+
+/* attention.c */
+void dpt_cuda_attention(dpt_node *node);
 
 /* gemm.c, conv.c, norm.c */
 void dpt_cuda_add_gemm(dpt_node *node, const dpt_gemm *gemm);

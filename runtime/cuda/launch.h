@@ -14,13 +14,21 @@ extern "C" {
  * `norm.image`, in NCHW or NHWC. The .cu files give their operands. */
 enum {
     DPT_F_add_into = DPT_FORMULA_COUNT,
-    DPT_F_shift_image,
+    DPT_F_pad_channels,
+    DPT_F_unpad_channels,
+    DPT_F_level_bias,
+    DPT_F_settle_empty_rows,
     DPT_F_image_bias,
     DPT_F_image_moments,
     DPT_F_image_norm,
     DPT_F_image_sums,
     DPT_F_image_norm_gradient
 };
+
+/* The settings of settle_empty_rows: the sizes of y, and those of the fates along samples, heads and queries. */
+typedef struct dpt_empty_rows {
+    int64_t heads, queries, depth, fates[3];
+} dpt_empty_rows;
 
 enum { DPT_CUDA_PARTIAL_SUMS = 1 << 18 };
 

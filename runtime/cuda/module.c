@@ -39,9 +39,12 @@ static dpt_status check_driver(void)
 }
 
 /* Communication goes first when both streams have work, so that it overlaps. */
-static dpt_status create_gpu(dpt_gpu *gpu)
+static dpt_status create_gpu(dpt_cuda *cuda, dpt_gpu *gpu)
 {
     int lowest, highest;
+    struct cudaDeviceProp properties;
+    DPT_TRY(DPT_CUDA(cudaGetDeviceProperties, &properties, gpu->ordinal));
+    gpu->model = dpt_arena_format(&cuda->arena, "%s", properties.name);
     DPT_TRY(DPT_CUDA(cudaSetDevice, gpu->ordinal));
     DPT_TRY(DPT_CUDA(cudaDeviceGetStreamPriorityRange, &lowest, &highest));
     return DPT_CUDA(cudaStreamCreateWithPriority, &gpu->comm.stream, cudaStreamNonBlocking, highest);
@@ -65,11 +68,12 @@ static dpt_status create(dpt_shard *shard)
     cuda->shard = shard;
     cuda->replicas = DPT_NEW(&cuda->arena, dpt_replica, (size_t)shard->devices);
     pthread_mutex_init(&cuda->choosing, NULL);
+    pthread_cond_init(&cuda->chosen, NULL);
     pthread_mutex_init(&cuda->talking, NULL);
     DPT_TRY(check_driver());
     DPT_TRY(dpt_cuda_place(cuda));
     for (int g = 0; g < cuda->gpu_count; g++)
-        DPT_TRY(DPT_AT(create_gpu(&cuda->gpus[g]), "GPU %d", cuda->gpus[g].ordinal));
+        DPT_TRY(DPT_AT(create_gpu(cuda, &cuda->gpus[g]), "GPU %d", cuda->gpus[g].ordinal));
     for (int d = 0; d < shard->devices; d++) {
         dpt_replica *r = &cuda->replicas[d];
         DPT_TRY(DPT_AT(create_replica(r), "GPU %d", r->gpu->ordinal));
@@ -107,6 +111,7 @@ static void destroy(dpt_shard *shard)
         dpt_replica *r = &cuda->replicas[d];
         cudaSetDevice(r->gpu->ordinal);
         dpt_cuda_transfers_destroy(r->transfers);
+        dpt_fusion_plans_destroy(r);
         if (r->cudnn)
             cudnnDestroy(r->cudnn);
         if (r->cublas)
@@ -117,6 +122,7 @@ static void destroy(dpt_shard *shard)
     for (int g = 0; g < cuda->gpu_count && cuda->gpus[g].comm.stream; g++)
         cudaStreamDestroy(cuda->gpus[g].comm.stream);
     pthread_mutex_destroy(&cuda->choosing);
+    pthread_cond_destroy(&cuda->chosen);
     pthread_mutex_destroy(&cuda->talking);
     dpt_arena_free(&cuda->arena);
     free(cuda);

@@ -145,5 +145,7 @@ const dpt_kernel dpt_cuda_kernels[] = {
     {DPT_OP_BATCH_NORM, batch_norm},
     {DPT_OP_BATCH_NORM_GRADIENT, batch_norm_gradient},
     {DPT_OP_CHANNEL_MOMENTS, channel_moments},
+    {DPT_OP_ATTENTION, dpt_cuda_attention, 0, DPT_TAKES_NARROW},
+    {DPT_OP_ATTENTION_GRADIENT, dpt_cuda_attention, 0, DPT_TAKES_NARROW},
     {0},
 };

@@ -65,7 +65,8 @@ dpt_attention dpt_attention_of(dpt_node *node)
     t.value_depth = t.v.head;
     t.bias = bias_of(node, &DPT_SHAPE(t.samples, t.heads, t.queries, t.keys));
     if (!dpt_node_is_gradient(node)) {
-        t.y = heads_of(node, dpt_output(node, "y", 1), 1, 0);
+        t.result = dpt_output(node, "y", 1);
+        t.y = heads_of(node, t.result, 1, 0);
         return t;
     }
     t.y = heads_of(node, dpt_input(node, "y", 1), 1, 0);

@@ -46,6 +46,7 @@ typedef struct dpt_attention {
     bool zeroes_empty_rows;
     dpt_type precision;
     dpt_heads q, k, v, bias, y, dy, dq, dk, dv;
+    dpt_tensor *result; /* the forward op's y, which may be given a companion */
 } dpt_attention;
 
 dpt_attention dpt_attention_of(dpt_node *node);

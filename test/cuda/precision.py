@@ -56,7 +56,7 @@ def follows_float(dtype, within, loss_weight, *flags):
 def test_bf16():
     follows_float("bf16", 2e-2, 1, "--devices=2")
     said = run("dpt-run", "plan", "--synthetic", "--iters=1", env=os.environ | {"DPT_DOUBLE_TRACE": "1"})
-    says(said, "(test double), in bf16", "convolution bf16 NHWC algorithm 1", "cublasLtMatmul bf16 with bias")
+    says(said, "(test double), in bf16", "convolution bf16 NHWC engine 1", "cublasLtMatmul bf16 with bias")
     said = run("dpt-run", "plan", "--synthetic", "--iters=1", status=1, env=os.environ | {"DPT_DOUBLE_MAJOR": "7"})
     says(said, "bf16 needs compute capability 8.0, and GPU 0 has 7.0; compile with --dtype float16")
 

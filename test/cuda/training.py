@@ -20,29 +20,27 @@ def agrees(compile_flags, run_flags=""):
 
 def test_one_gpu_replays_a_graph_in_float():
     said = agrees("")
-    says(
-        said, "on GPU 0 (test double), as a GPU was found", "convolution float NCHW algorithm 2", "cublasLtMatmul float"
-    )
-    says(said, "cudnnFind", "cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward")
+    says(said, "on GPU 0 (test double), as a GPU was found", "convolution float NCHW engine 2", "cublasLtMatmul float")
+    says(said, "timing convolution", "cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward")
     assert said.count("cudaGraphLaunch") == agreement.UPDATES - 1 and "tf32" not in said and "nccl" not in said
 
 
 def test_tf32_with_two_graphs():
     said = agrees("--accumulate=2", "--tf32")
-    says(said, "in TF32", "convolution tf32 NHWC algorithm 1", "cublasLtMatmul tf32")
+    says(said, "in TF32", "convolution tf32 NHWC engine 1", "cublasLtMatmul tf32")
     assert said.count("cudaGraphLaunch") == 2 * (agreement.UPDATES - 1)
 
 
 def test_distinct_gpus_within_a_workspace_limit():
     said = agrees("--devices=2 --sync-bn --bucket-size=0.001", "--gpus=5,2 --cudnn-workspace-limit-mb=1")
-    says(said, "on GPUs 5,2 (test double), with NCCL;", "rank 1 of 2 on GPU 2", "algorithm 3", "ncclCommDestroy")
-    assert "cudaGraphLaunch" not in said and "algorithm 2" not in said
+    says(said, "on GPUs 5,2 (test double), with NCCL;", "rank 1 of 2 on GPU 2", "engine 3", "ncclCommDestroy")
+    assert "cudaGraphLaunch" not in said and "engine 2" not in said
 
 
 def test_one_shared_gpu_deterministically():
     said = agrees("--devices=3 --sync-bn", "--gpus=1 --deterministic")
-    says(said, "on GPU 1 (test double), shared between devices;", "algorithm 4")
-    assert "cudnnFind" not in said and "algorithm 2" not in said and "nccl" not in said
+    says(said, "on GPU 1 (test double), shared between devices;", "engine 4")
+    assert "timing convolution" not in said and "engine 2" not in said and "nccl" not in said
 
 
 def test_shards_take_gpus_in_turn_and_replay_their_collectives():

@@ -8,11 +8,6 @@ const char *cudnnGetErrorString(cudnnStatus_t status)
     return "error";
 }
 
-void cudnnGetLastErrorString(char *message, size_t max_size)
-{
-    *message = 0;
-}
-
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     *handle = calloc(1, sizeof **handle);

@@ -7,6 +7,8 @@
  *   DPT_DOUBLE_MEMORY_MB=N    of each (default 16384)
  *   DPT_DOUBLE_MAJOR=N        their compute capability's major number (default 9)
  *   DPT_DOUBLE_DRIVER=N       the driver's CUDA version, as 12040
+ *   DPT_DOUBLE_CUDNN_VERSION=N  as 91500
+ *   DPT_DOUBLE_CUDNN=A:B      load these, the toolkit's stub driver and the real cuDNN, and let that choose engines
  *   DPT_DOUBLE_NCCL=N         NCCL's version, as 21005
  *   DPT_DOUBLE_NCCL_FAILS=N   the N-th collective gives an asynchronous error
  *   DPT_DOUBLE_NCCL_HANGS=N   the N-th collective never ends
@@ -49,6 +51,9 @@ void double_nccl_admit_launch(void);
 bool double_advance(cudaStream_t stream);
 int double_stream_gpu(cudaStream_t stream);
 bool double_is_capturing(void);
+/* Whether this thread holds an event that records time. Its clock moves only by double_spend. */
+bool double_is_timing(void);
+void double_spend(float ms);
 /* Runs all the work of GPU, which must be able to finish. */
 void double_drain(int gpu);
 

@@ -31,6 +31,8 @@ struct CUevent_st {
     cudaStream_t stream; /* it has happened once this has finished `position` items */
     long position;
     cudaGraph_t capture; /* that it was last recorded in */
+    bool has_clock;
+    double ms;
 };
 
 struct CUgraph_st {
@@ -44,6 +46,19 @@ static _Thread_local cudaGraph_t capturing;
 bool double_is_capturing(void)
 {
     return capturing;
+}
+
+static _Thread_local int events_with_clocks;
+static _Thread_local double clock_ms;
+
+bool double_is_timing(void)
+{
+    return events_with_clocks;
+}
+
+void double_spend(float ms)
+{
+    clock_ms += ms;
 }
 
 int double_stream_gpu(cudaStream_t stream)
@@ -97,7 +112,8 @@ static void enqueue(item head, const void *state)
         if (head.records)
             *head.event = (struct CUevent_st){stream->gpu, stream, stream->captured, stream->capture};
     } else if (head.records) {
-        *head.event = (struct CUevent_st){stream->gpu, stream, stream->submitted};
+        *head.event =
+            (struct CUevent_st){stream->gpu, stream, stream->submitted, NULL, head.event->has_clock, clock_ms};
     } else {
         item wait = {stream, reach, .size_bytes = sizeof *head.event};
         append(&stream->queue, head.work ? head : wait, head.work ? state : head.event);
@@ -143,12 +159,15 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
     *event = calloc(1, sizeof **event);
     (*event)->gpu = double_gpu;
+    (*event)->has_clock = !(flags & cudaEventDisableTiming);
+    events_with_clocks += (*event)->has_clock;
     return cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event)
 {
     REQUIRE(event);
+    events_with_clocks -= event->has_clock;
     free(event);
     return cudaSuccess;
 }
@@ -191,6 +210,15 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
     bool needs_no_other_process = cudaEventQuery(event) == cudaSuccess;
     REQUIRE(needs_no_other_process);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
+{
+    LOCKED;
+    REQUIRE(start->has_clock && end->has_clock && start->stream && end->stream);
+    REQUIRE(end->stream->finished >= end->position);
+    *ms = (float)(end->ms - start->ms);
     return cudaSuccess;
 }
 
