@@ -39,6 +39,8 @@ if params.get("sanitize"):
     config.environment["ASAN_OPTIONS"] = "intercept_tls_get_addr=0"
 if os.path.exists(f"{build}/double/bin/dpt-run"):
     config.available_features.add("cuda-double")
+if os.path.exists(f"{build}/double/real-cudnn"):
+    config.available_features.add("real-cudnn")
 if importlib.util.find_spec("tokenizers"):
     config.available_features.add("tokenizers")
 if shutil.which("cuobjdump") and shutil.which("nvdisasm"):

@@ -27,7 +27,7 @@ static dpt_fused add_value(dpt_fusion *f, struct dpt_fusion_value value)
 
 dpt_fused dpt_fusion_stored(dpt_fusion *f, dpt_tensor *tensor, dpt_strided layout)
 {
-    int64_t alignment = (int64_t)dpt_cuda_alignment(tensor->offset_bytes | FULL_ALIGNMENT);
+    int64_t alignment = (int64_t)dpt_cuda_alignment(tensor, FULL_ALIGNMENT);
     dpt_fused id = add_value(f, (struct dpt_fusion_value){layout, tensor->type, alignment});
     f->tensors[id] = tensor;
     return id;

@@ -65,7 +65,7 @@ static void destroy_product(void *state)
 static uint32_t alignment_of(dpt_matrices x, int64_t batch)
 {
     size_t apart_bytes = batch > 1 ? (size_t)x.batch * dpt_type_size(x.tensor->type) : 0;
-    return (uint32_t)dpt_cuda_alignment(x.tensor->offset_bytes | apart_bytes);
+    return (uint32_t)dpt_cuda_alignment(x.tensor, apart_bytes);
 }
 
 /* A sum that is split in place has its parts rounded to the type of C. */
@@ -89,7 +89,7 @@ static dpt_status restrict_algorithms(const dpt_gemm *g, cublasLtMatmulPreferenc
                DPT_CUBLAS_WORKSPACE_BYTES);
 }
 
-/* The bias has no address yet, and the search reads only the alignment of the one that it is given. */
+/* The bias may have no address yet, and the search reads only the alignment of the one that it is given. */
 static dpt_status search(const dpt_replica *replica, product *p, cublasLtMatmulPreference_t wishes)
 {
     const dpt_tensor *bias = p->gemm.bias;
@@ -98,7 +98,7 @@ static dpt_status search(const dpt_replica *replica, product *p, cublasLtMatmulP
     DPT_TRY(SET(cublasLtMatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t,
                 bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT));
     DPT_TRY(SET(cublasLtMatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, void *,
-                bias ? (char *)replica->workspace + bias->offset_bytes % DPT_ALIGNMENT : NULL));
+                bias ? (char *)replica->workspace + dpt_cuda_alignment(bias, 0) : NULL));
     DPT_TRY(DPT_CUBLAS(cublasLtMatmulAlgoGetHeuristic, replica->cublas, p->operation, p->b, p->a, p->c, p->c, wishes, 1,
                        &p->best, &found));
     return found ? DPT_OK : dpt_error("cuBLASLt has no algorithm for this product");

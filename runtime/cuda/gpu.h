@@ -36,10 +36,11 @@ DPT_MUST_USE dpt_status dpt_cudnn_status(cudnnStatus_t error, const char *call);
 /* What NVIDIA advises for its largest GPUs. */
 enum { DPT_CUBLAS_WORKSPACE_BYTES = 32 << 20 };
 
-/* Of the address that lies so far into a buffer. */
-static inline size_t dpt_cuda_alignment(size_t offset_bytes)
+/* What TENSOR's address will be a multiple of, and so is STEP_BYTES. Only a pinned buffer may be unaligned. */
+static inline size_t dpt_cuda_alignment(const dpt_tensor *tensor, size_t step_bytes)
 {
-    return (size_t)1 << __builtin_ctzl(offset_bytes | DPT_ALIGNMENT);
+    size_t start = tensor->buffer->is_pinned ? (uintptr_t)tensor->buffer->data : 0;
+    return (size_t)1 << __builtin_ctzl((start + tensor->offset_bytes) | step_bytes | DPT_ALIGNMENT);
 }
 
 typedef struct dpt_gpu {

@@ -37,6 +37,11 @@ def test_distinct_gpus_within_a_workspace_limit():
     assert "cudaGraphLaunch" not in said and "engine 2" not in said
 
 
+def test_gpus_of_one_model_share_their_searches():
+    alone, together = (agrees("--devices=3 --sync-bn", f"--gpus={gpus}") for gpus in ("0", "0,1,2"))
+    assert 0 < together.count("timing") == alone.count("timing") == agrees("").count("timing")
+
+
 def test_one_shared_gpu_deterministically():
     said = agrees("--devices=3 --sync-bn", "--gpus=1 --deterministic")
     says(said, "on GPU 1 (test double), shared between devices;", "engine 4")

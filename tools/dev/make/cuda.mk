@@ -101,6 +101,15 @@ $(DOUBLE)/lib/libcuda.so.1: $(call objects,test/cuda/support) $(BUILD)/obj/test/
 $(DOUBLE)/bin/%: test/cuda/support/on-double
 	@install -D $< $@
 
+# For DPT_DOUBLE_CUDNN: the stub driver and the real cuDNN, if there is a stub and cuDNN is new enough for attention.
+cuda_library = $(realpath $(firstword $(wildcard $(addsuffix /$(1),$(CUDA_LIB_FOLDERS) $(wildcard /usr/lib/*-linux-gnu)))))
+REAL_CUDNN := $(if $(call cuda_too_old,cudnn_version.h,CUDNN_MINOR,16),, \
+	$(call cuda_library,stubs/libcuda.so) $(call cuda_library,libcudnn.so.9))
+$(DOUBLE)/real-cudnn:
+	@mkdir -p $(@D)
+	@echo $(REAL_CUDNN) | tr ' ' : >$@
+
+cuda-double: $(if $(word 2,$(REAL_CUDNN)),$(DOUBLE)/real-cudnn)
 cuda-double: $(PROGRAMS) $(PROGRAMS:$(BUILD)/%=$(DOUBLE)/%) $(DOUBLE)/lib/libdpt-cuda.so
 check: cuda-double
 
