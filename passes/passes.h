@@ -40,6 +40,7 @@ dpt_pass dpt_pass_accumulate;
 dpt_pass dpt_pass_keep_reference;
 dpt_pass dpt_pass_simplify;
 dpt_pass dpt_pass_fuse_batch_norm;
+dpt_pass dpt_pass_fuse_hard_swish;
 dpt_pass dpt_pass_recompute;
 dpt_pass dpt_pass_fuse_relu;
 dpt_pass dpt_pass_fuse_softmax_loss;

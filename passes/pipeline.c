@@ -53,6 +53,7 @@ static const struct {
     /* Optimise one replica. simplify goes first: a copy or a shape operand would hide a pattern. */
     {"simplify", dpt_pass_simplify, true, .needs_runtime = true},
     {"fuse-batch-norm", dpt_pass_fuse_batch_norm, true, .needs_runtime = true},
+    {"fuse-hard-swish", dpt_pass_fuse_hard_swish, true, .needs_runtime = true},
     {"recompute", dpt_pass_recompute, true, .needs_runtime = true},
     {"fuse-relu", dpt_pass_fuse_relu, true, .needs_runtime = true},
     {"fuse-softmax-loss", dpt_pass_fuse_softmax_loss, true, .needs_runtime = true},

@@ -37,6 +37,8 @@ static dpt_status infer_norm_gradient(dpt_arena *arena, dpt_op *op)
         return dpt_error("expected the whole gradients of both the scale and the bias, or of neither");
     if (DPT_OUTPUT(op, "daddend") && !DPT_INPUT(op, "y") && !DPT_INPUT(op, "dy2"))
         return dpt_error("expected a fused Relu or sum, to give the gradient of an addend");
+    if (dpt_op_int(op, "hard_swish") && (DPT_INPUT(op, "y") || DPT_OUTPUT(op, "daddend")))
+        return dpt_error("expected no fused Relu or addend beside a hard-swish");
     return infer_norm(arena, op);
 }
 

@@ -193,6 +193,8 @@ bool dpt_plan_has_adapters(const Dpt__Plan *plan)
 
 static bool op_needs_format_2(const Dpt__Program *program, const Dpt__Op *op)
 {
+    if (dpt_plan_attr(op, "hard_swish"))
+        return true;
     if (dpt_plan_op_is(op, DPT_OP_CONCAT))
         return dpt_plan_output(op, "y") >= 0 && program->values[dpt_plan_output(op, "y")]->type > DPT__TYPE__TYPE_FLOAT;
     if (dpt_plan_op_is(op, DPT_OP_BATCH_NORM_AGAIN))

@@ -40,7 +40,9 @@ static void repeat(dpt_graph *step, dpt_value *y)
     dpt_build_onto(&builder, DPT_OP_BATCH_NORM_AGAIN,
                    DPT_IN(DPT_INPUT(norm, "x"), DPT_INPUT(norm, "scale"), DPT_INPUT(norm, "bias"),
                           DPT_OUTPUT(norm, "saved_mean"), DPT_OUTPUT(norm, "saved_inv_std")),
-                   DPT_IN(again), DPT_ATTRS(DPT_INT("relu", dpt_op_int(norm, "relu"))));
+                   DPT_IN(again),
+                   dpt_op_int(norm, "hard_swish") ? DPT_ATTRS(DPT_INT("hard_swish", 1))
+                                                  : DPT_ATTRS(DPT_INT("relu", dpt_op_int(norm, "relu"))));
     y->replacement = again;
 }
 

@@ -150,6 +150,8 @@ static void repeat(planner *p, const dpt_op *op)
         }
         DPT_OUTPUT(copy, "y") = DPT_OUTPUT(op, "y");
         dpt_attr_set(p->step->arena, &copy->attrs, DPT_INT("relu", dpt_op_int(op, "relu")));
+        if (dpt_op_int(op, "hard_swish"))
+            dpt_attr_set(p->step->arena, &copy->attrs, DPT_INT("hard_swish", 1));
         copy->layer = op->layer;
         copy->origin = op->origin;
     }

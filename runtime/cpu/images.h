@@ -12,13 +12,14 @@ typedef struct dpt_column {
 } dpt_column;
 
 /* One pass of BatchNorm, in the terms of runtime/kernels/norm.c. The images are alike in type and layout, and all but X
- * may be NULL. The gradient is dY + dY2 where Y is positive. */
+ * may be NULL. The gradient is dY + dY2 where Y is positive; or with `forward_factors`, which give the input of
+ * the Relu or the hard-swish, times its slope. */
 typedef struct dpt_norm_pass {
-    bool is_narrow, relu;
+    bool is_narrow, relu, hard_swish;
     const void *x, *addend, *y, *dy, *dy2;
     void *result;
     int64_t channels;
-    const float *factors, *mean;
+    const float *factors, *forward_factors, *mean;
     double *totals; /* [2, channels], which are added to */
 } dpt_norm_pass;
 

@@ -1,5 +1,5 @@
-/* BatchNorm, with its addition and Relu, one block of channels at a time: the second pass over those then finds them in
- * the cache. oneDNN has no such kernel. The arithmetic by channel is that of the shared formulas. */
+/* BatchNorm, with its addition and activation, one block of channels at a time: the second pass over those then finds
+ * them in the cache. oneDNN has no such kernel. The arithmetic by channel is that of the shared formulas. */
 #include "runtime/cpu/images.h"
 #include "runtime/kernels/kernels.h"
 
@@ -10,7 +10,8 @@ typedef struct {
     dpt_norm n;
     const dpt_image_code *code;
     int64_t lanes, width; /* of a vector, and of the channels that go through both passes together */
-    bool gives_masked;
+    bool gives_masked, hard_swish;
+    dpt_tensor *forward_factors; /* with which the gradient need not read Y */
 } norm;
 
 /* Runs CODE on CHANNELS. Where those are last, it takes a few pixels of each vector in turn, so as to keep to the order
@@ -21,6 +22,7 @@ static void sweep(const norm *s, dpt_range channels, dpt_norm_code *code, dpt_no
     const dpt_norm *n = &s->n;
     const dpt_image_args *image = &n->args.norm.image;
     pass.is_narrow = n->x->type == DPT_BF16;
+    pass.hard_swish = s->hard_swish;
     pass.x = dpt_data(n->x);
     pass.channels = image->channels;
     pass.factors = dpt_data(n->factors);
@@ -73,7 +75,8 @@ static void forward(const norm *s, dpt_range channels)
 static void backward(const norm *s, dpt_range channels)
 {
     const dpt_norm *n = &s->n;
-    dpt_norm_pass pass = {.y = dpt_data(n->y),
+    dpt_norm_pass pass = {.y = s->forward_factors ? NULL : dpt_data(n->y),
+                          .forward_factors = dpt_data(s->forward_factors),
                           .dy = dpt_data(n->dy),
                           .dy2 = dpt_data(n->dy2),
                           .result = s->gives_masked ? dpt_data(n->masked) : NULL,
@@ -128,7 +131,13 @@ static void add(dpt_node *node, dpt_norm (*describe)(dpt_node *, int64_t))
     int64_t channels = dpt_input_shape(node, "x").dims[1];
     s.n = describe(node, dpt_input_block(node, "x") == channels ? channels : dpt_cpu_block(node, channels));
     s.width = dpt_parts(s.n.args.norm.image.block, cpu->threads * s.lanes) * s.lanes;
-    s.gives_masked = s.n.dy && dpt_has_output(node, "daddend");
+    s.hard_swish = (s.n.y || s.n.dy) && dpt_plan_int(node->op, "hard_swish");
+    if (s.n.dy) {
+        s.gives_masked = dpt_has_output(node, "daddend");
+        s.forward_factors = s.hard_swish ? dpt_norm_forward_factors(node, &s.n) : dpt_input_companion(node, "y");
+    } else if (s.n.args.relu && !s.n.addend) {
+        s.n.y->companion = s.n.factors;
+    }
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &s, sizeof s)});
 }
 

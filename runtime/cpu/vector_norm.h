@@ -38,33 +38,65 @@ INLINE void measure_as(form f, dpt_norm_pass p, dpt_column c)
     }
 }
 
+typedef struct {
+    vector mean, gain, bias;
+} scaling;
+
+INLINE scaling scaling_of(const dpt_norm_pass *p, dpt_column c, const float *factors)
+{
+    if (!factors)
+        return (scaling){0};
+    return (scaling){of_channels(p, c, factors, 0), of_channels(p, c, factors, 1), of_channels(p, c, factors, 2)};
+}
+
+INLINE vector scaled(scaling s, vector x)
+{
+    return (x - s.mean) * s.gain + s.bias;
+}
+
+INLINE vector either(mask takes_first, vector first, vector second)
+{
+    return (vector)(((mask)first & takes_first) | ((mask)second & ~takes_first));
+}
+
 INLINE void normalise_as(form f, dpt_norm_pass p, dpt_column c)
 {
-    vector mean = of_channels(&p, c, p.factors, 0), gain = of_channels(&p, c, p.factors, 1);
-    vector bias = of_channels(&p, c, p.factors, 2);
+    scaling s = scaling_of(&p, c, p.factors);
     EACH_PIXEL (c, at, ahead) {
-        vector y = (load_ahead(f, p.x, at, ahead) - mean) * gain + bias;
+        vector y = scaled(s, load_ahead(f, p.x, at, ahead));
         if (p.addend)
             y += load_ahead(f, p.addend, at, ahead);
+        if (p.relu)
+            y = rectified(y);
+        if (p.hard_swish)
+            y = either(y >= 3, y, y * rectified(y * (1.0F / 6) + 0.5F));
         fetch(f, p.result, ahead);
-        store(f, p.result, at, p.relu ? rectified(y) : y);
+        store(f, p.result, at, y);
     }
 }
 
-INLINE vector gradient_at(form f, const dpt_norm_pass *p, int64_t at, int64_t ahead)
+INLINE vector gradient_at(form f, const dpt_norm_pass *p, scaling s, vector x, int64_t at, int64_t ahead)
 {
     vector g = load_ahead(f, p->dy, at, ahead);
     if (p->dy2)
         g += load_ahead(f, p->dy2, at, ahead);
-    return p->y ? (vector)((mask)g & (load_ahead(f, p->y, at, ahead) > 0)) : g;
+    if (p->y)
+        return (vector)((mask)g & (load_ahead(f, p->y, at, ahead) > 0));
+    if (!p->forward_factors)
+        return g;
+    vector y = scaled(s, x);
+    if (p->hard_swish)
+        return (vector)((mask)either(y < 3, g * (y * (1.0F / 3) + 0.5F), g) & ~(y <= -3));
+    return (vector)((mask)g & (y > 0));
 }
 
 INLINE void sum_gradient_as(form f, dpt_norm_pass p, dpt_column c)
 {
+    scaling s = scaling_of(&p, c, p.forward_factors);
     vector mean = of_channels(&p, c, p.mean, 0), product = {0}, sum = {0};
     EACH_PIXEL (c, at, ahead) {
-        vector g = gradient_at(f, &p, at, ahead);
-        product += g * (load_ahead(f, p.x, at, ahead) - mean);
+        vector x = load_ahead(f, p.x, at, ahead), g = gradient_at(f, &p, s, x, at, ahead);
+        product += g * (x - mean);
         sum += g;
         if (p.result)
             store(f, p.result, at, g);
@@ -84,9 +116,10 @@ INLINE void norm_gradient_as(form f, dpt_norm_pass p, dpt_column c)
 {
     vector mean = of_channels(&p, c, p.mean, 0), gain = of_channels(&p, c, p.factors, 0);
     vector slope = of_channels(&p, c, p.factors, 1), shift = of_channels(&p, c, p.factors, 2);
+    scaling s = scaling_of(&p, c, p.forward_factors);
     EACH_PIXEL (c, at, ahead) {
-        vector through_stats = slope * (load_ahead(f, p.x, at, ahead) - mean) + shift;
-        store(f, p.result, at, gain * gradient_at(f, &p, at, ahead) + through_stats);
+        vector x = load_ahead(f, p.x, at, ahead);
+        store(f, p.result, at, gain * gradient_at(f, &p, s, x, at, ahead) + (slope * (x - mean) + shift));
     }
 }
 

@@ -98,13 +98,15 @@ static void batch_norm(dpt_node *node)
                n.moments);
     if (!by_cudnn)
         DPT_CUDA_LAUNCH(node, image_norm, image_args(&n, 1), n.y, n.x, n.factors, n.addend);
+    dpt_norm_add_hard_swish(node, &n);
 }
 
 /* Gives false if cuDNN did not run the forward pass, or something is fused into this one. cuDNN does not promise to
  * work in place, so dX has memory of its own. */
 static bool add_cudnn_backward(dpt_node *node)
 {
-    bool is_fused = dpt_has_input(node, "y") || dpt_has_input(node, "dy2") || dpt_has_input(node, "whole_dscale");
+    bool is_fused = dpt_has_input(node, "y") || dpt_has_input(node, "dy2") || dpt_has_input(node, "whole_dscale") ||
+                    dpt_plan_int(node->op, "hard_swish");
     bool gives_all = dpt_has_output(node, "dx") && dpt_has_output(node, "dscale") && dpt_has_output(node, "dbias");
     dpt_tensor *cache = !is_fused && gives_all ? dpt_input_companion(node, "saved_inv_std") : NULL;
     if (!cache)
@@ -125,6 +127,7 @@ static void batch_norm_gradient(dpt_node *node)
     if (add_cudnn_backward(node))
         return;
     dpt_norm n = dpt_norm_backward(node, block_for(node));
+    dpt_norm_add_hard_swish_gradient(node, &n);
     if (n.sums)
         DPT_CUDA_LAUNCH(node, image_sums, image_args(&n, 1), n.sums, n.x, n.masked, n.saved_mean, n.dy, n.y, n.dy2);
     else if (n.y || n.dy2)

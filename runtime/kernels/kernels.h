@@ -75,6 +75,12 @@ dpt_norm dpt_norm_again(dpt_node *node, int64_t block);
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
 /* `masked` is where dY + dY2, masked by Y, must be written; with neither it is `dy` itself. */
 dpt_norm dpt_norm_backward(dpt_node *node, int64_t block);
+/* For a back end that does not fuse a hard-swish, if the op has one. The first follows the writing of Y. The second
+ * comes before the rest of the gradient, and leaves in `dy` and `masked` that of the hard-swish's input. */
+void dpt_norm_add_hard_swish(dpt_node *node, const dpt_norm *n);
+void dpt_norm_add_hard_swish_gradient(dpt_node *node, dpt_norm *n);
+/* For the gradient of a hard-swish: the `factors` that the forward pass had, worked out again. */
+dpt_tensor *dpt_norm_forward_factors(dpt_node *node, const dpt_norm *n);
 
 /* In place, in any layout. A NaN stays one. */
 void dpt_add_relu(dpt_node *node, dpt_tensor *y);

@@ -216,6 +216,41 @@ dpt_norm dpt_norm_backward(dpt_node *node, int64_t block)
     return n;
 }
 
+void dpt_norm_add_hard_swish(dpt_node *node, const dpt_norm *n)
+{
+    if (dpt_plan_int(node->op, "hard_swish"))
+        dpt_add_chain(node, &(dpt_chain){1, {{DPT_FUNCTION_hard_swish, {DPT_FROM(0)}}}}, n->y, &(dpt_operand){n->y}, 1);
+}
+
+dpt_tensor *dpt_norm_forward_factors(dpt_node *node, const dpt_norm *n)
+{
+    dpt_tensor *factors = dpt_scratch_like(node, n->factors, DPT_FLOAT), *bias = dpt_optional_input(node, "bias", 1);
+    DPT_LAUNCH(node, saved_factors, n->args, factors, n->saved_mean, n->scale, bias, n->saved_inv_std);
+    return factors;
+}
+
+void dpt_norm_add_hard_swish_gradient(dpt_node *node, dpt_norm *n)
+{
+    if (!dpt_plan_int(node->op, "hard_swish"))
+        return;
+    dpt_tensor *factors = dpt_norm_forward_factors(node, n), *g = dpt_scratch_like(node, n->dy, n->dy->type);
+    dpt_tensor *y = dpt_scratch_like(node, n->x, DPT_FLOAT);
+    dpt_operand operands[] = {{n->x}, {0}, {0}, {0}};
+    for (int row = 0; row < 3; row++)
+        operands[1 + row] = dpt_by_channel(node, dpt_part(node, factors, row * n->args.columns, n->args.columns));
+    const dpt_chain normalise = {3,
+                                 {{DPT_FUNCTION_sub, {DPT_FROM(0), DPT_FROM(1)}},
+                                  {DPT_FUNCTION_mul, {DPT_FROM_LAST_STEP, DPT_FROM(2)}},
+                                  {DPT_FUNCTION_add, {DPT_FROM_LAST_STEP, DPT_FROM(3)}}}};
+    dpt_add_chain(node, &normalise, y, operands, DPT_COUNT(operands));
+    const dpt_chain slope = {2,
+                             {{DPT_FUNCTION_add, {DPT_FROM(1), n->dy2 ? DPT_FROM(2) : DPT_FROM_CONSTANT}},
+                              {DPT_FUNCTION_hard_swish_da, {DPT_FROM(0), [3] = DPT_FROM_LAST_STEP}}}};
+    dpt_add_chain(node, &slope, g, (dpt_operand[]){{y}, {n->dy}, {n->dy2}}, n->dy2 ? 3 : 2);
+    n->dy = n->masked = g;
+    n->dy2 = NULL;
+}
+
 static dpt_args sum_grid(const dpt_norm *n, double scale)
 {
     const dpt_image_args *image = &n->args.norm.image;
@@ -238,11 +273,13 @@ static void batch_norm(dpt_node *node)
     DPT_LAUNCH(node, norm_factors, n.args, n.factors, n.stats, n.scale, n.bias, n.saved_mean, n.saved_inv_std,
                n.moments);
     DPT_LAUNCH(node, norm, map_grid(&n), n.y, n.x, n.factors, n.addend);
+    dpt_norm_add_hard_swish(node, &n);
 }
 
 static void batch_norm_gradient(dpt_node *node)
 {
     dpt_norm n = dpt_norm_backward(node, dpt_input_block(node, "x"));
+    dpt_norm_add_hard_swish_gradient(node, &n);
     if (n.y || n.dy2)
         DPT_LAUNCH(node, norm_mask, DPT_FLAT(n.x), n.masked, n.dy, n.y, n.dy2);
     if (n.sums)
@@ -269,6 +306,7 @@ static void batch_norm_again(dpt_node *node)
 {
     dpt_norm n = dpt_norm_again(node, dpt_input_block(node, "x"));
     DPT_LAUNCH(node, norm, map_grid(&n), n.y, n.x, n.factors, n.addend);
+    dpt_norm_add_hard_swish(node, &n);
 }
 
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block)

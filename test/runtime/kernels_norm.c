@@ -97,6 +97,34 @@ static void test_backward(const batch *b, tensor *y, tensor *dy2, bool frozen, i
         expect_op(DPT_OP_BATCH_NORM_GRADIENT, inputs, attrs, TENSORS(NULL, dscale, dbias));
 }
 
+/* The scales are large, so that values fall in all three pieces. */
+static void test_hard_swish(batch b, tensor *dy2)
+{
+    tensor *x = b.x, *scale = between(b.mean->shape, 2, 4), *y = zeros(x->shape), *dy = noise(x->shape);
+    tensor *g = zeros(x->shape), *dx = zeros(x->shape), *dscale = zeros(scale->shape), *dbias = zeros(scale->shape);
+    EACH (i, x) {
+        int64_t c = channel_of(x, i);
+        double v = normalised(&b, i) * scale->at[c] + b.bias->at[c];
+        if (fabs(fabs(v) - 3) < 1e-4) /* the slope jumps here */
+            dy->at[i] = dy2 ? -dy2->at[i] : 0;
+        y->at[i] = v * fmin(fmax(v / 6 + 0.5, 0), 1);
+        g->at[i] = (dy->at[i] + (dy2 ? dy2->at[i] : 0)) * (v <= -3 ? 0 : v < 3 ? v / 3 + 0.5 : 1);
+        dscale->at[c] += g->at[i] * normalised(&b, i);
+        dbias->at[c] += g->at[i];
+    }
+    EACH (i, x) {
+        int64_t c = channel_of(x, i);
+        double through_stats = (dbias->at[c] + normalised(&b, i) * dscale->at[c]) / b.count;
+        dx->at[i] = scale->at[c] * b.inv_std->at[c] * (g->at[i] - through_stats);
+    }
+    dpt_attr fused = DPT_INT("hard_swish", 1);
+    expect_op(DPT_OP_BATCH_NORM, TENSORS(x, scale, b.bias), DPT_ATTRS(DPT_NUMBER("epsilon", epsilon), fused),
+              TENSORS(y, b.mean, b.inv_std));
+    expect_op(DPT_OP_BATCH_NORM_AGAIN, TENSORS(x, scale, b.bias, b.mean, b.inv_std), DPT_ATTRS(fused), TENSORS(y));
+    expect_op(DPT_OP_BATCH_NORM_GRADIENT, TENSORS(x, scale, dy, b.mean, b.inv_std, NULL, dy2, NULL, NULL, b.bias),
+              DPT_ATTRS(fused), TENSORS(dx, dscale, dbias));
+}
+
 static void test_norm(tensor *x)
 {
     batch b = measured(x);
@@ -162,6 +190,8 @@ int main(int argc, char **argv)
     test_norm(noise(DPT_SHAPE(6, 32, 1, 1)));
     test_norm(noise(DPT_SHAPE(300, 37)));
     test_norm(noise(DPT_SHAPE(3, 32, 7)));
+    test_hard_swish(measured(noise(DPT_SHAPE(3, 32, 9, 7))), NULL);
+    test_hard_swish(measured(noise(DPT_SHAPE(2, 20, 5, 9))), noise(DPT_SHAPE(2, 20, 5, 9)));
     test_large_mean();
     test_stored_moments();
     test_running_moments(0.9, 0.1, 1);
