@@ -159,6 +159,10 @@ static int64_t classes_of(const dpt_op *op)
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dims[axis] == 1) /* the classes might lie along it */
             return 1;
+    const dpt_value *w = dpt_op_find_input(op, "w"); /* or along either axis of an FC's weights */
+    for (int axis = 0; w && axis < w->shape.rank; axis++)
+        if (w->shape.dims[axis] == 1)
+            return 1;
     return 2;
 }
 
