@@ -18,10 +18,14 @@ typedef struct {
     const dpt_device *device;
     const attention *a;
     int64_t sample, head, top, queries, keys;
+    const dpt_region *wanted, *wanted_end; /* each product fetches some of these into the cache */
 } tile;
 
+/* Empty if there is no such operand, or no such sample. */
 static dpt_region tokens_of(const tile *at, dpt_heads x, int64_t first, int64_t count)
 {
+    if (!x.tensor || at->sample >= at->a->t.samples)
+        return (dpt_region){0};
     return dpt_region_part(dpt_region_in(x.tensor, at->sample * x.sample + at->head * x.head, x.row), first, 0, count,
                            x.head);
 }
@@ -66,9 +70,11 @@ static int64_t keys_seen(const dpt_scoring *s, int64_t queries, int64_t keys)
     return most;
 }
 
-static void multiply(const tile *at, dpt_region c, dpt_side a, dpt_side b, bool adds)
+static void multiply(tile *at, dpt_region c, dpt_side a, dpt_side b, bool adds)
 {
-    dpt_cpu_multiply(at->device, (dpt_ending){c}, a, b, at->a->t.precision, adds);
+    const dpt_region *after = at->wanted < at->wanted_end ? at->wanted : NULL;
+    dpt_cpu_multiply(at->device, &(dpt_multiplication){{c}, a, b, at->a->t.precision, adds, after});
+    at->wanted += after ? DPT_REGIONS_AHEAD : 0;
 }
 
 static void run_tile(tile *at)
@@ -115,22 +121,34 @@ static void hand_over(const tile *at, dpt_heads to, const dpt_tensor *sums)
         dpt_cpu_write(dpt_region_part(all, key, 0, 1, to.head).first, row, to.tensor->type, 1, to.head);
 }
 
+/* A head's rows are short and far apart, so a CPU does not fetch them ahead by itself. */
+static void run_head(tile at, const tile *next)
+{
+    const attention *a = at.a;
+    const dpt_attention *t = &a->t;
+    const dpt_region wanted[3 * DPT_REGIONS_AHEAD] = {
+        tokens_of(&at, t->v, 0, t->keys),  tokens_of(&at, t->dy, 0, t->queries), tokens_of(next, t->q, 0, t->queries),
+        tokens_of(next, t->k, 0, t->keys), tokens_of(&at, t->dk, 0, t->keys),    tokens_of(&at, t->dv, 0, t->keys)};
+    at.wanted = wanted;
+    at.wanted_end = wanted + DPT_COUNT(wanted);
+    clear(a->dk);
+    clear(a->dv);
+    for (; at.top < t->queries; at.top += a->tile) {
+        at.queries = dpt_least(a->tile, t->queries - at.top);
+        run_tile(&at);
+    }
+    hand_over(&at, t->dk, a->dk);
+    hand_over(&at, t->dv, a->dv);
+}
+
 static dpt_status run(void *state, dpt_device *device)
 {
     const attention *a = state;
-    const dpt_attention *t = &a->t;
-#pragma omp parallel for schedule(static, 1)
-    for (int64_t matrix = 0; matrix < t->samples * t->heads; matrix++) {
-        tile at = {device, a, matrix / t->heads, matrix % t->heads};
-        clear(a->dk);
-        clear(a->dv);
-        for (; at.top < t->queries; at.top += a->tile) {
-            at.queries = dpt_least(a->tile, t->queries - at.top);
-            run_tile(&at);
-        }
-        hand_over(&at, t->dk, a->dk);
-        hand_over(&at, t->dv, a->dv);
-    }
+    const int64_t heads = a->t.heads;
+#pragma omp parallel for schedule(static)
+    for (int64_t matrix = 0; matrix < a->t.samples * heads; matrix++)
+        run_head((tile){device, a, matrix / heads, matrix % heads},
+                 &(tile){device, a, (matrix + 1) / heads, (matrix + 1) % heads});
     return DPT_OK;
 }
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* In floats, each of which may hold a pair of bf16. A block of A is whole tiles, and whole squares of a pack. */
+/* In floats, each of which may hold a pair of bf16. Half of BLOCK_M is whole tiles, and whole squares of a pack. */
 enum { BLOCK_K = 384, BLOCK_M = 96, A_ROW = BLOCK_K + DPT_LINE_FLOATS, MOST_B = 256 << 10, MOST_SUMS = 640 << 10 };
 enum { COLUMN_UNIT = 64, ROW_UNIT = 6, HUGE_PAGE = 2 << 20 };
 
@@ -34,8 +34,8 @@ dpt_status dpt_rooms_create(dpt_shard *shard)
 {
     dpt_cpu *cpu = shard->own;
     struct dpt_rooms *rooms = cpu->rooms = dpt_alloc(1, sizeof *rooms);
-    int64_t half_cache = sysconf(_SC_LEVEL2_CACHE_SIZE) / 2 / (int64_t)sizeof(float);
-    rooms->cached_floats = half_cache < DPT_CACHED_FLOATS ? DPT_CACHED_FLOATS : dpt_least(half_cache, MOST_B * 3 / 4);
+    int64_t share = sysconf(_SC_LEVEL2_CACHE_SIZE) * 3 / 8 / (int64_t)sizeof(float);
+    rooms->cached_floats = share < DPT_CACHED_FLOATS ? DPT_CACHED_FLOATS : dpt_least(share, MOST_B * 3 / 4);
     rooms->size_bytes = room_bytes() * (size_t)shard->devices * (size_t)cpu->threads + HUGE_PAGE;
     return dpt_cpu_backend.device.alloc(&(dpt_device){shard}, rooms->size_bytes, (void **)&rooms->memory);
 }
@@ -61,8 +61,9 @@ typedef struct {
     room *room;
     dpt_side a, b;
     dpt_ending c;
-    int64_t k, block_k, block_n;
+    int64_t k, block_m, block_n, block_k;
     bool adds, rounds, has_pairs;
+    const dpt_region *after;
 } job;
 
 static dpt_region block_of(dpt_side x, int64_t first, int64_t count, int64_t deep, int64_t depth)
@@ -110,7 +111,8 @@ static void look_ahead(const job *j, int64_t top, int64_t bottom, int64_t deep, 
     int64_t m = j->c.to.rows, span = dpt_least(m, 2 * BLOCK_M), start = m - span;
     if (bottom == m)
         deep = deep + j->block_k < j->k ? deep + j->block_k : 0;
-    out[0] = block_of(j->a, bottom % m, dpt_least(BLOCK_M, m - bottom % m), deep, dpt_least(j->block_k, j->k - deep));
+    out[0] =
+        block_of(j->a, bottom % m, dpt_least(j->block_m, m - bottom % m), deep, dpt_least(j->block_k, j->k - deep));
     out[0].rows *= m > BLOCK_M || j->k > j->block_k;
     out[1] = (dpt_region){0};
     if (bottom > start && next_b.rows > 0) {
@@ -135,8 +137,8 @@ static void multiply_block(const job *j, int64_t deep, int64_t left)
     p.b_panel = dpt_odd_lines(dpt_parts(p.k, lanes) * lanes * 2 * lanes);
     j->code->pack(&(dpt_pack){j->room->b, 2 * lanes, p.b_panel, block_of(j->b, left, n, deep, depth), form_of(j, j->b),
                               !j->b.is_turned});
-    for (int64_t top = 0; top < m; top += BLOCK_M) {
-        p.m = dpt_least(BLOCK_M, m - top);
+    for (int64_t top = 0; top < m; top += j->block_m) {
+        p.m = dpt_least(j->block_m, m - top);
         dpt_ending ending = {dpt_region_part(j->c.to, top, left, p.m, n)};
         if (is_last) {
             ending.bias = j->c.bias ? j->c.bias + left : NULL;
@@ -149,30 +151,35 @@ static void multiply_block(const job *j, int64_t deep, int64_t left)
         p.plain_columns = is_narrow || ending.bias || ending.relu ? 0 : n;
         take_rows(j, block_of(j->a, top, p.m, deep, depth), &p);
         look_ahead(j, top, top + p.m, deep, next_b, ahead);
+        if (j->after && top + p.m == m && next_b.rows == 0)
+            p.ahead = j->after;
         j->code->multiply(&p);
     }
 }
 
 /* With few rows, the next block of B is fetched all the while, and shares the cache. */
-void dpt_cpu_multiply(const dpt_device *device, dpt_ending c, dpt_side a, dpt_side b, dpt_type precision, bool adds)
+void dpt_cpu_multiply(const dpt_device *device, const dpt_multiplication *product)
 {
     const dpt_cpu *cpu = dpt_cpu_of(device);
+    const dpt_side a = product->a;
     job j = {.code = cpu->code,
              .room = room_of(device, omp_get_thread_num()),
-             .b = b,
-             .c = c,
+             .b = product->b,
+             .c = product->c,
              .k = a.is_turned ? a.all.rows : a.all.columns,
-             .adds = adds,
-             .rounds = precision == DPT_BF16,
-             .has_pairs = precision == DPT_BF16 && cpu->bf16 == DPT_BF16_NATIVE};
+             .adds = product->adds,
+             .rounds = product->precision == DPT_BF16,
+             .has_pairs = product->precision == DPT_BF16 && cpu->bf16 == DPT_BF16_NATIVE,
+             .after = product->after};
     const int64_t m = j.c.to.rows, n = j.c.to.columns, per_float = j.has_pairs ? 2 : 1;
     j.block_k = dpt_even_part(j.k, BLOCK_K * per_float, DPT_LINE_FLOATS * per_float);
     int64_t units = cpu->rooms->cached_floats / (m <= 2 * BLOCK_M ? 2 : 1) / (j.block_k / per_float) / COLUMN_UNIT;
     j.block_n = dpt_even_part(n, (units + !units) * COLUMN_UNIT, COLUMN_UNIT);
     int64_t most_m = j.c.to.is_narrow && j.k > j.block_k ? dpt_even_part(m, MOST_SUMS / j.block_n, 1) : m;
     for (int64_t top = 0; top < m; top += most_m) {
-        j.c.to = dpt_region_part(c.to, top, 0, dpt_least(most_m, m - top), n);
+        j.c.to = dpt_region_part(product->c.to, top, 0, dpt_least(most_m, m - top), n);
         j.a = (dpt_side){block_of(a, top, j.c.to.rows, 0, j.k), a.is_turned};
+        j.block_m = dpt_even_part(j.c.to.rows, BLOCK_M, a.is_turned ? BLOCK_M / 2 : ROW_UNIT);
         for (int64_t left = 0; left < n; left += j.block_n)
             for (int64_t deep = 0; deep < j.k; deep += j.block_k)
                 multiply_block(&j, deep, left);
@@ -208,8 +215,9 @@ static void multiply_part(const shared_gemm *s, dpt_device *device, int64_t part
     int64_t n = part_start(g->n, COLUMN_UNIT, column + 1, s->across) - left;
     dpt_ending c = {dpt_region_part(dpt_region_in(g->c.tensor, index * g->c.batch, g->c.row), top, left, m, n),
                     g->bias ? (const float *)dpt_data(g->bias) + left : NULL, g->relu};
-    dpt_cpu_multiply(device, c, side_of(g->a, g->k, index, top, m), side_of(dpt_turned(g->b), g->k, index, left, n),
-                     g->precision, g->adds);
+    dpt_cpu_multiply(device,
+                     &(dpt_multiplication){c, side_of(g->a, g->k, index, top, m),
+                                           side_of(dpt_turned(g->b), g->k, index, left, n), g->precision, g->adds});
 }
 
 static dpt_status run(void *state, dpt_device *device)

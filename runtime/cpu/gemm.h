@@ -20,8 +20,17 @@ typedef struct dpt_side {
     bool is_turned;
 } dpt_side;
 
-/* As a dpt_gemm, but now, and on the calling thread of DEVICE alone. It needs the CPU's vector code. */
-void dpt_cpu_multiply(const dpt_device *device, dpt_ending c, dpt_side a, dpt_side b, dpt_type precision, bool adds);
+/* One matrix of a dpt_gemm, in memory. */
+typedef struct dpt_multiplication {
+    dpt_ending c;
+    dpt_side a, b;
+    dpt_type precision;
+    bool adds;
+    const dpt_region *after; /* NULL, or DPT_REGIONS_AHEAD that the caller will want next */
+} dpt_multiplication;
+
+/* Works on the calling thread of DEVICE alone, with the CPU's vector code. */
+void dpt_cpu_multiply(const dpt_device *device, const dpt_multiplication *product);
 
 /* ROWS and COLUMNS of X, from TOP and LEFT on. */
 static inline dpt_region dpt_region_part(dpt_region x, int64_t top, int64_t left, int64_t rows, int64_t columns)

@@ -27,13 +27,13 @@ DPT_RUN_CODE float hit_of(const label_settings *s, dpt_numbers x, int64_t label,
     if (label < 0)
         return 0;
     const float own = dpt_number(x, label);
-    const int32_t ties_high = s->ties_high;
+    const int32_t way = s->ties_high ? 1 : -1; /* in which ties are above */
     int32_t above = 0;
     DPT_RUNS (at, n) {
         DPT_GET(xs, x, at, n);
         const int32_t place = (int32_t)(label - at);
         DPT_LANES (i, n, reduction(+ : above))
-            above += !(xs[i] <= own) + ((xs[i] == own) & (ties_high ? (int32_t)i > place : (int32_t)i < place));
+            above += xs[i] == own ? way * ((int32_t)i - place) > 0 : !(xs[i] <= own);
     }
     return dpt_row_sum((float)above) < (float)s->top_k;
 }
