@@ -34,6 +34,7 @@ DPT_RUN_CODE void dpt_put(dpt_numbers y, int64_t at, const float *values, int64_
         dpt_cpu_write(dpt_from(y, at * y.step, y.step).data, values, y.type, y.step, n);
 }
 
+#define DPT_FILLED(n) (n)
 #define dpt_same(room, values) (values)
 #define dpt_row_sum(value) (value)
 #define dpt_row_max(value) (value)

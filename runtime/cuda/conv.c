@@ -175,16 +175,3 @@ void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv)
     else
         add_gradient(&p, given[p.written]);
 }
-
-dpt_status dpt_cudnn_describe(const dpt_shape *shape, cudnnDataType_t type, bool channels_last,
-                              cudnnTensorDescriptor_t *out)
-{
-    if (dpt_shape_count(shape) > INT32_MAX)
-        return dpt_error("cuDNN takes tensors of under 2^31 elements, and this one is %s; compile with a smaller "
-                         "--batch-size and --accumulate",
-                         dpt_shape_text(shape).text);
-    DPT_TRY(DPT_CUDNN(cudnnCreateTensorDescriptor, out));
-    return DPT_CUDNN(cudnnSetTensor4dDescriptor, *out, channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, type,
-                     (int)shape->dims[0], (int)shape->dims[1], (int)shape->dims[2],
-                     (int)dpt_shape_span(shape, 3, shape->rank));
-}

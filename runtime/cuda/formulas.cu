@@ -1,5 +1,5 @@
 /* The shared formulas as kernels, with one item, one term or one run at a time for each thread. */
-#include "runtime/cuda/grids.h"
+#include "runtime/cuda/sums.h"
 
 #define DPT_ON_GPU
 #include "runtime/kernels/formula_bodies.h"
@@ -29,10 +29,10 @@ DPT_MAP(add_into, void *total, const void *x)
         }                                                                                                              \
     };
 #define SUM_TYPE(name)                                                                                                 \
-    struct terms_##name : one_total {                                                                                  \
-        DPT_DEVICE void add(const dpt_args *a, int64_t row, int64_t group, int64_t column, double *totals)             \
+    struct terms_##name {                                                                                              \
+        DPT_DEVICE double term(const dpt_args *a, int64_t row, int64_t group, int64_t column)                          \
         {                                                                                                              \
-            *totals += dpt_formula_##name(a, row, group, column, column + 1);                                          \
+            return dpt_formula_##name(a, row, group, column, column + 1);                                              \
         }                                                                                                              \
     };
 #define RUNS_TYPE(name)                                                                                                \
@@ -47,13 +47,29 @@ ALL_WIDE(RUNS_TYPE)
 ALL_ROWS(RUNS_TYPE)
 DPT_SUM_FORMULAS(SUM_TYPE)
 
-/* A thread has one run. */
-template <class Runs> __global__ void wide_kernel(const __grid_constant__ dpt_args a)
+/* Map::at(args, row, column) does one item. Neighbouring threads take neighbouring items, however short the rows. */
+template <class Map> __global__ void map_kernel(const __grid_constant__ dpt_args a)
+{
+    int64_t item = (int64_t)blockIdx.x * blockDim.x + threadIdx.x, row = a.rows == 1 ? 0 : item / a.columns;
+    if (item < a.rows * a.columns)
+        Map::at(&a, row, item - row * a.columns);
+}
+
+/* A small grid has small blocks, which spreads it over more of the GPU. */
+template <class Map> cudaError_t launch_map(const dpt_cuda_queue *queue, const dpt_args &a)
+{
+    int64_t items = a.rows * a.columns;
+    int threads = items < THREADS * THREADS ? WARP : THREADS;
+    return start(map_kernel<Map>, dim3((unsigned)divide_up(items, threads)), threads, a, queue->stream);
+}
+
+/* A thread has one run: the next would lie beyond any row. */
+template <class Runs> __global__ void __launch_bounds__(THREADS, 3) wide_kernel(const __grid_constant__ dpt_args a)
 {
     int64_t runs = (a.columns + DPT_RUN - 1) / DPT_RUN, item = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
     int64_t row = a.rows == 1 ? 0 : item / runs, begin = (item - row * runs) * DPT_RUN;
     if (item < a.rows * runs)
-        Runs::span(&a, row, begin, a.columns - begin < DPT_RUN ? a.columns : begin + DPT_RUN, DPT_RUN);
+        Runs::span(&a, row, begin, a.columns, INT64_MAX / 2);
 }
 
 template <class Runs> cudaError_t launch_wide(const dpt_cuda_queue *queue, const dpt_args &a)
@@ -63,18 +79,21 @@ template <class Runs> cudaError_t launch_wide(const dpt_cuda_queue *queue, const
     return start(wide_kernel<Runs>, dim3((unsigned)divide_up(items, threads)), threads, a, queue->stream);
 }
 
-template <class Runs> __global__ void row_kernel(const __grid_constant__ dpt_args a)
+constexpr int MOST_ROW_THREADS = 1024;
+
+template <class Runs> __global__ void __launch_bounds__(MOST_ROW_THREADS) row_kernel(const __grid_constant__ dpt_args a)
 {
     int64_t row = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
     if (row < a.rows)
         Runs::span(&a, row, threadIdx.x * DPT_RUN, a.columns, blockDim.x * DPT_RUN);
 }
 
-/* A short row has a thread, a longer one a warp, and a long one a block. */
+/* A short row has a thread, a longer one a warp, and a long one a block. The longest have a block that fills a
+ * multiprocessor, so few are under way at once, and every pass but the first finds its row in the caches. */
 template <class Runs> cudaError_t launch_rows(const dpt_cuda_queue *queue, const dpt_args &a)
 {
     constexpr int RUNS_A_THREAD = 4, BLOCK = 128;
-    int threads = threads_for(divide_up(a.columns, RUNS_A_THREAD * DPT_RUN), THREADS);
+    int threads = threads_for(divide_up(a.columns, RUNS_A_THREAD * DPT_RUN), MOST_ROW_THREADS);
     threads = threads > 1 && threads < WARP ? WARP : threads;
     int rows = threads <= WARP ? BLOCK / threads : 1;
     return start(row_kernel<Runs>, dim3((unsigned)divide_up(a.rows, rows)), dim3(threads, rows), a, queue->stream);
@@ -102,14 +121,16 @@ bool rows_adjoin(int formula, const dpt_args *a)
     case DPT_F_##name:                                                                                                 \
         return launch_rows<runs_##name>(queue, *args);
 
-cudaError_t dpt_cuda_launch(const dpt_cuda_queue *queue, int formula, const dpt_args *args)
+cudaError_t dpt_cuda_launch_formula(const dpt_cuda_queue *queue, int formula, const dpt_args *args)
 {
     switch (formula) {
         ALL_MAPS(MAP_CASE)
         DPT_SUM_FORMULAS(SUM_CASE)
         ALL_WIDE(WIDE_CASE)
         ALL_ROWS(ROW_CASE)
+    case DPT_F_sum_of_parts:
+        return launch_sum<sum_of_parts>(queue, *args, false, false);
     default:
-        return dpt_cuda_launch_image(queue, formula, args);
+        return cudaErrorInvalidDeviceFunction;
     }
 }

@@ -124,13 +124,10 @@ void dpt_fusion_plans_destroy(dpt_replica *replica);
 /* attention.c */
 void dpt_cuda_attention(dpt_node *node);
 
-/* gemm.c, conv.c, norm.c */
+/* gemm.c, conv.c, kernels.c */
 void dpt_cuda_add_gemm(dpt_node *node, const dpt_gemm *gemm);
 void dpt_cuda_conv_layouts(const dpt_node *node, const dpt_conv *conv, int64_t *out_x_block, int64_t *out_y_block);
 void dpt_cuda_add_conv(dpt_node *node, const dpt_conv *conv);
-/* Describes images of any rank, as [N, C, height, the rest]. The caller destroys the descriptor, even on failure. */
-DPT_MUST_USE dpt_status dpt_cudnn_describe(const dpt_shape *shape, cudnnDataType_t type, bool channels_last,
-                                           cudnnTensorDescriptor_t *out);
 extern const dpt_kernel dpt_cuda_kernels[];
 
 /* watchdog.c. Until it is stopped, a call that is stuck past --timeout, or after a shard is lost, ends the process. */

@@ -10,19 +10,25 @@
 extern "C" {
 #endif
 
-/* The GPU's own formulas, numbered after the shared ones. From image_bias on, they work on `groups` images that are
- * `norm.image`, in NCHW or NHWC. The .cu files give their operands. */
+/* The GPU's own formulas, numbered after the shared ones. The .cu files give their operands. */
 enum {
-    DPT_F_add_into = DPT_FORMULA_COUNT,
+    DPT_F_sweep_moments = DPT_FORMULA_COUNT,
+    DPT_F_finish_moments,
+    DPT_F_sweep_norm,
+    DPT_F_sweep_sums,
+    DPT_F_finish_sums,
+    DPT_F_sweep_gradient,
+    DPT_F_pool_packs,
+    DPT_F_pool_packs_gradient,
+    DPT_F_batch_correction,
+    DPT_F_batch_updates,
+    DPT_F_batch_moments,
+    DPT_F_sum_of_parts,
+    DPT_F_add_into,
     DPT_F_pad_channels,
     DPT_F_unpad_channels,
     DPT_F_level_bias,
-    DPT_F_settle_empty_rows,
-    DPT_F_image_bias,
-    DPT_F_image_moments,
-    DPT_F_image_norm,
-    DPT_F_image_sums,
-    DPT_F_image_norm_gradient
+    DPT_F_settle_empty_rows
 };
 
 /* The settings of settle_empty_rows: the sizes of y, and those of the fates along samples, heads and queries. */
@@ -30,7 +36,7 @@ typedef struct dpt_empty_rows {
     int64_t heads, queries, depth, fates[3];
 } dpt_empty_rows;
 
-enum { DPT_CUDA_PARTIAL_SUMS = 1 << 18 };
+enum { DPT_CUDA_PARTIAL_SUMS = 1 << 15 };
 
 typedef struct dpt_cuda_queue {
     cudaStream_t stream;
@@ -38,7 +44,14 @@ typedef struct dpt_cuda_queue {
 } dpt_cuda_queue;
 
 cudaError_t dpt_cuda_launch(const dpt_cuda_queue *queue, int formula, const dpt_args *args);
-cudaError_t dpt_cuda_launch_image(const dpt_cuda_queue *queue, int formula, const dpt_args *args);
+
+/* What that calls: one for each .cu file. */
+cudaError_t dpt_cuda_launch_formula(const dpt_cuda_queue *queue, int formula, const dpt_args *args);
+cudaError_t dpt_cuda_launch_sweep(const dpt_cuda_queue *queue, int formula, const dpt_args *args);
+cudaError_t dpt_cuda_launch_pool(const dpt_cuda_queue *queue, int formula, const dpt_args *args);
+cudaError_t dpt_cuda_launch_batch(const dpt_cuda_queue *queue, int formula, const dpt_args *args);
+cudaError_t dpt_cuda_launch_scatter(const dpt_cuda_queue *queue, const dpt_args *args);
+cudaError_t dpt_cuda_launch_tiles(const dpt_cuda_queue *queue, const dpt_args *args);
 
 #ifdef __cplusplus
 }

@@ -1,9 +1,9 @@
-/* BatchNorm. cuDNN takes no statistics from outside, and fuses no add or ReLU in float, so it gets the plain case, and
- * images.cu the rest. Both leave the saved statistics to the shared formula, so either gradient can follow. */
-#include "runtime/cuda/gpu.h"
-#include "runtime/kernels/kernels.h"
+/* BatchNorm, by sweeps.cu: three launches each way. Its factors are the companion of saved_inv_std, and y's companion
+ * spares the gradient from reading y: it is those same factors, or with an addend a bit for each element. */
+#include "runtime/cuda/kernels.h"
+#include "runtime/cuda/sweeps.h"
 
-enum { MOST_CUDNN_SAMPLES = 65535 };
+enum { MOST_SUM_BLOCKS = 1584, /* whole waves on an H100 */ TERMS_OF_A_SUM = 16, TERMS_OF_A_MAP = 8 };
 
 /* Plain or channels last, whichever is nearer to the input's layout. */
 static int64_t block_for(dpt_node *node)
@@ -11,144 +11,152 @@ static int64_t block_for(dpt_node *node)
     return dpt_input_block(node, "x") == 1 ? 1 : dpt_input_shape(node, "x").dims[1];
 }
 
-static dpt_args image_args(const dpt_norm *n, double scale)
+/* Without its `parts`. Y is NULL unless the sweep touches it. */
+static dpt_sweep sweep_of(const dpt_norm *n, dpt_tensor *y)
 {
-    return (dpt_args){.groups = n->samples, .scale = scale, .wide = true, .relu = n->args.relu, .norm = n->args.norm};
+    const dpt_image_args *image = &n->args.norm.image;
+    bool is_last = image->block == image->channels;
+    dpt_tensor *const images[] = {n->x, n->addend, y, n->dy, n->dy2, n->dx};
+    dpt_sweep s = {dpt_cuda_packed_type(is_last ? image->channels : image->pixels, images, DPT_COUNT(images))};
+    if ((!is_last && s.packed != DPT_FLOAT) || (n->dy && n->saved_mean->offset_bytes % DPT_PACK_BYTES))
+        s.packed = DPT_HANDLE;
+    int64_t width = dpt_cuda_pack_width(s.packed);
+    s.channels = (uint32_t)image->channels;
+    s.rows = (uint32_t)(is_last ? image->channels / width : image->channels);
+    s.run = (uint32_t)(is_last ? 1 : image->pixels / width);
+    s.terms = (uint32_t)(dpt_count(n->x) / width / s.rows);
+    uint32_t most_rows = !is_last ? 8 : s.packed ? 16 : 32;
+    for (s.block_rows = 1; s.block_rows < s.rows && s.block_rows < most_rows;)
+        s.block_rows *= 2;
+    return s;
+}
+
+static uint32_t parts_for(const dpt_sweep *s, uint32_t terms_a_thread)
+{
+    return (s->terms - 1) / (DPT_SWEEP_THREADS / s->block_rows * terms_a_thread) + 1;
+}
+
+static dpt_args map_args(const dpt_norm *n, dpt_sweep s)
+{
+    s.parts = parts_for(&s, TERMS_OF_A_MAP);
+    return DPT_WITH((dpt_args){.relu = n->args.relu}, s);
 }
 
 typedef struct {
-    dpt_norm n;
-    cudnnTensorDescriptor_t images, channels;
-    dpt_tensor *moments; /* [2, C]: the mean and the unbiased variance */
-    dpt_tensor *cache;   /* [2, C]: what cuDNN keeps for its own gradient */
-} call;
+    dpt_args sweep, finish;
+    dpt_tensor *parts;
+} sum;
 
-static void destroy_call(void *state)
+static sum sum_of(dpt_node *node, const dpt_norm *n, dpt_sweep s)
 {
-    call *c = state;
-    if (c->images)
-        cudnnDestroyTensorDescriptor(c->images);
-    if (c->channels)
-        cudnnDestroyTensorDescriptor(c->channels);
+    uint32_t most = MOST_SUM_BLOCKS / ((s.rows - 1) / s.block_rows + 1), wanted = parts_for(&s, TERMS_OF_A_SUM);
+    s.parts = wanted < most ? wanted : most + !most;
+    sum total = {DPT_WITH((dpt_args){0}, s), n->args,
+                 dpt_scratch(node, DPT_DOUBLE, DPT_SHAPE(2, s.channels, s.parts), 1)};
+    total.finish.groups = s.parts;
+    return total;
 }
 
-static void add_call(dpt_node *node, dpt_status (*run)(void *, dpt_device *), call given)
+/* A byte for each pack. */
+static dpt_shape shape_of_bits(const dpt_sweep *s)
 {
-    call *c = dpt_arena_copy(node->arena, &given, sizeof given);
-    dpt_node_check(node, dpt_cudnn_describe(&c->n.x->shape, CUDNN_DATA_FLOAT, c->n.x->block != 1, &c->images));
-    dpt_node_check(node,
-                   dpt_cudnn_describe(&DPT_SHAPE(1, c->n.args.columns, 1, 1), CUDNN_DATA_FLOAT, false, &c->channels));
-    dpt_add_task(node, (dpt_task){run, destroy_call, c});
+    return DPT_SHAPE(s->terms / s->run, s->rows, s->run);
 }
 
-/* A factor of 1 makes cuDNN's running statistics those of this batch. */
-static dpt_status run_forward(void *state, dpt_device *device)
+/* Writes `stats`, and what follows from them unless FACTORS is NULL. */
+static void add_moments(dpt_node *node, const dpt_norm *n, dpt_tensor *factors)
 {
-    const call *c = state;
-    const dpt_norm *n = &c->n;
-    const float one = 1, zero = 0;
-    float *moments = dpt_data(c->moments), *cache = dpt_data(c->cache);
-    return DPT_CUDNN(cudnnBatchNormalizationForwardTraining, dpt_replica_of(device)->cudnn, CUDNN_BATCHNORM_SPATIAL,
-                     &one, &zero, c->images, dpt_data(n->x), c->images, dpt_data(n->y), c->channels, dpt_data(n->scale),
-                     dpt_data(n->bias), 1, moments, moments + n->args.columns, n->args.alpha, cache,
-                     cache + n->args.columns);
+    sum total = sum_of(node, n, sweep_of(n, NULL));
+    DPT_CUDA_LAUNCH(node, sweep_moments, total.sweep, total.parts, n->x);
+    DPT_CUDA_LAUNCH(node, finish_moments, total.finish, factors, n->stats, n->scale, n->bias, n->saved_mean,
+                    n->saved_inv_std, n->moments, [DPT_SWEEP_PARTS] = total.parts);
 }
 
-static dpt_status run_backward(void *state, dpt_device *device)
+static void add_norm(dpt_node *node, const dpt_norm *n, bool has_gradient)
 {
-    const call *c = state;
-    const dpt_norm *n = &c->n;
-    const float one = 1, zero = 0, *cache = dpt_data(c->cache);
-    return DPT_CUDNN(cudnnBatchNormalizationBackward, dpt_replica_of(device)->cudnn, CUDNN_BATCHNORM_SPATIAL, &one,
-                     &zero, &one, &zero, c->images, dpt_data(n->x), c->images, dpt_data(n->dy), c->images,
-                     dpt_data(n->dx), c->channels, dpt_data(n->scale), dpt_data(n->dscale), dpt_data(n->dbias),
-                     n->args.alpha, cache, cache + n->args.columns);
+    dpt_sweep s = sweep_of(n, n->y);
+    bool has_bits = has_gradient && n->args.relu && n->addend && s.packed;
+    dpt_tensor *bits = has_bits ? dpt_scratch(node, DPT_UINT8, shape_of_bits(&s), 1) : NULL;
+    DPT_CUDA_LAUNCH(node, sweep_norm, map_args(n, s), n->y, n->x, n->factors, n->addend, bits);
+    dpt_norm_add_hard_swish(node, n);
+    n->y->companion = n->addend ? bits : n->factors;
 }
 
-/* Channels come in fours so that each half of the moments and of the cache is aligned. */
-static bool suits_cudnn(const dpt_norm *n)
+void dpt_cuda_batch_norm(dpt_node *node)
 {
-    return !n->given_stats && !n->addend && !n->args.relu && n->scale && n->bias && n->saved_inv_std &&
-           n->x->buffer != n->y->buffer && n->args.norm.image.pixels > 1 && n->args.columns % 4 == 0 &&
-           n->samples <= MOST_CUDNN_SAMPLES && dpt_count(n->x) <= INT32_MAX;
-}
-
-/* Writes Y and `stats`. The moments start as zeros, as cuDNN multiplies what was there by 0, and a NaN would stay. */
-static void add_cudnn_forward(dpt_node *node, const dpt_norm *n)
-{
-    int64_t channels = n->args.columns, count = n->args.norm.count;
-    dpt_tensor *moments = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(2, channels), 1);
-    dpt_tensor *variance = dpt_part(node, moments, channels, channels);
-    n->saved_inv_std->companion = dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(2, channels), 1);
-    dpt_add_fill(node, moments, 0);
-    add_call(node, run_forward, (call){*n, .moments = moments, .cache = n->saved_inv_std->companion});
-    dpt_add_scale(node, variance, variance, (float)(1 - 1 / (double)count));
-    DPT_LAUNCH(node, stored_moments, DPT_FLAT(variance), n->stats, moments, variance);
-}
-
-static void batch_norm(dpt_node *node)
-{
+    if (dpt_cuda_leaves_large(node, "x"))
+        return;
     dpt_norm n = dpt_norm_forward(node, block_for(node));
-    bool by_cudnn = !node->status && suits_cudnn(&n);
-    if (by_cudnn)
-        add_cudnn_forward(node, &n);
-    else if (!n.given_stats)
-        DPT_CUDA_LAUNCH(node, image_moments, image_args(&n, 1 / (double)n.args.norm.count), n.stats, n.x);
-    DPT_LAUNCH(node, norm_factors, n.args, n.factors, n.stats, n.scale, n.bias, n.saved_mean, n.saved_inv_std,
-               n.moments);
-    if (!by_cudnn)
-        DPT_CUDA_LAUNCH(node, image_norm, image_args(&n, 1), n.y, n.x, n.factors, n.addend);
-    dpt_norm_add_hard_swish(node, &n);
+    if (n.given_stats)
+        DPT_LAUNCH(node, norm_factors, n.args, n.factors, n.stats, n.scale, n.bias, n.saved_mean, n.saved_inv_std,
+                   n.moments);
+    else
+        add_moments(node, &n, n.factors);
+    add_norm(node, &n, n.saved_inv_std);
+    if (n.saved_inv_std)
+        n.saved_inv_std->companion = n.factors;
 }
 
-/* Gives false if cuDNN did not run the forward pass, or something is fused into this one. cuDNN does not promise to
- * work in place, so dX has memory of its own. */
-static bool add_cudnn_backward(dpt_node *node)
+void dpt_cuda_batch_norm_again(dpt_node *node)
 {
-    bool is_fused = dpt_has_input(node, "y") || dpt_has_input(node, "dy2") || dpt_has_input(node, "whole_dscale") ||
-                    dpt_plan_int(node->op, "hard_swish");
-    bool gives_all = dpt_has_output(node, "dx") && dpt_has_output(node, "dscale") && dpt_has_output(node, "dbias");
-    dpt_tensor *cache = !is_fused && gives_all ? dpt_input_companion(node, "saved_inv_std") : NULL;
-    if (!cache)
-        return false;
-    int64_t block = block_for(node);
-    dpt_norm n = {
-        .x = dpt_input(node, "x", block), .scale = dpt_input(node, "scale", 1), .dy = dpt_input(node, "dy", block)};
-    n.args = DPT_FLAT(n.scale, .alpha = dpt_plan_float(node->op, "epsilon"));
-    n.dx = dpt_output_apart(node, "dx", block);
-    n.dscale = dpt_output(node, "dscale", 1);
-    n.dbias = dpt_output(node, "dbias", 1);
-    add_call(node, run_backward, (call){n, .cache = cache});
-    return true;
+    if (dpt_cuda_leaves_large(node, "x"))
+        return;
+    dpt_norm n = dpt_norm_again(node, block_for(node));
+    add_norm(node, &n, true);
 }
 
-static void batch_norm_gradient(dpt_node *node)
+/* The gradient's sweep, and the tensor that its mask comes from. */
+static dpt_sweep masked_sweep(dpt_node *node, const dpt_norm *n, dpt_tensor *daddend, dpt_tensor **out_mask)
 {
-    if (add_cudnn_backward(node))
+    dpt_sweep s = sweep_of(n, daddend);
+    dpt_tensor *left = *out_mask = dpt_input_companion(node, "y");
+    dpt_shape bits = shape_of_bits(&s);
+    if (left && left == dpt_input_companion(node, "saved_inv_std")) {
+        s.mask = DPT_MASK_OF_X;
+    } else if (left && left->type == DPT_UINT8 && dpt_shape_equal(&left->shape, &bits)) {
+        s.mask = DPT_MASK_OF_BITS;
+    } else if (n->y) {
+        dpt_norm with_y = *n;
+        with_y.addend = *out_mask = n->y;
+        s = sweep_of(&with_y, daddend);
+        s.mask = DPT_MASK_OF_Y;
+    }
+    return s;
+}
+
+/* The masked gradient is written only if it is an output. Otherwise each pass works it out. */
+void dpt_cuda_batch_norm_gradient(dpt_node *node)
+{
+    if (dpt_cuda_leaves_large(node, "x"))
         return;
     dpt_norm n = dpt_norm_backward(node, block_for(node));
     dpt_norm_add_hard_swish_gradient(node, &n);
-    if (n.sums)
-        DPT_CUDA_LAUNCH(node, image_sums, image_args(&n, 1), n.sums, n.x, n.masked, n.saved_mean, n.dy, n.y, n.dy2);
-    else if (n.y || n.dy2)
-        DPT_LAUNCH(node, norm_mask, DPT_FLAT(n.x), n.masked, n.dy, n.y, n.dy2);
-    DPT_LAUNCH(node, norm_gradient_factors, n.args, n.factors, n.sums, n.scale, n.saved_inv_std, n.dscale, n.dbias,
-               n.whole_dscale, n.whole_dbias);
-    if (n.dx)
-        DPT_CUDA_LAUNCH(node, image_norm_gradient, image_args(&n, 1), n.dx, n.x, n.masked, n.saved_mean, n.factors);
+    dpt_tensor *mask, *daddend = dpt_has_output(node, "daddend") ? n.masked : NULL;
+    dpt_sweep s = masked_sweep(node, &n, daddend, &mask);
+    if (n.sums) {
+        sum total = sum_of(node, &n, s);
+        DPT_CUDA_LAUNCH(node, sweep_sums, total.sweep, total.parts, n.x, NULL, n.dy, n.dy2, mask, daddend,
+                        n.saved_mean);
+        DPT_CUDA_LAUNCH(node, finish_sums, total.finish, n.factors, n.sums, n.scale, n.saved_inv_std, n.dscale,
+                        n.dbias, [DPT_SWEEP_PARTS] = total.parts);
+    } else {
+        DPT_LAUNCH(node, norm_gradient_factors, n.args, n.factors, NULL, n.scale, n.saved_inv_std, n.dscale, n.dbias,
+                   n.whole_dscale, n.whole_dbias);
+    }
+    if (n.sums && daddend) {
+        n.dy = daddend;
+        n.dy2 = mask = daddend = NULL;
+        s.mask = DPT_NO_MASK;
+    }
+    if (n.dx || daddend)
+        DPT_CUDA_LAUNCH(node, sweep_gradient, map_args(&n, s), n.dx, n.x, n.factors, n.dy, n.dy2, mask, daddend,
+                        n.saved_mean);
 }
 
-static void channel_moments(dpt_node *node)
+void dpt_cuda_channel_moments(dpt_node *node)
 {
+    if (dpt_cuda_leaves_large(node, "x"))
+        return;
     dpt_norm n = dpt_norm_moments(node, block_for(node));
-    DPT_CUDA_LAUNCH(node, image_moments, image_args(&n, 1 / (double)n.args.norm.count), n.stats, n.x);
+    add_moments(node, &n, NULL);
 }
-
-const dpt_kernel dpt_cuda_kernels[] = {
-    {DPT_OP_BATCH_NORM, batch_norm},
-    {DPT_OP_BATCH_NORM_GRADIENT, batch_norm_gradient},
-    {DPT_OP_CHANNEL_MOMENTS, channel_moments},
-    {DPT_OP_ATTENTION, dpt_cuda_attention, 0, DPT_TAKES_NARROW},
-    {DPT_OP_ATTENTION_GRADIENT, dpt_cuda_attention, 0, DPT_TAKES_NARROW},
-    {0},
-};

@@ -48,8 +48,12 @@ static dpt_status gather(const dpt_cuda *cuda, const reduce *r, int g)
     DPT_TRY(DPT_CUDA(cudaSetDevice, gpu->ordinal));
     for (int d = g; d < cuda->shard->devices; d += cuda->gpu_count) {
         DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, gpu->comm.stream, r->ready[d], 0));
-        dpt_args args = {1, 1, (int64_t)r->bucket.count, .wide = r->bucket.type == DPT_DOUBLE,
-                         .p = {r->bucket.data[g], r->bucket.data[d]}};
+        dpt_args args = {1,
+                         1,
+                         (int64_t)r->bucket.count,
+                         .wide = r->bucket.type == DPT_DOUBLE,
+                         .p = {r->bucket.data[g], r->bucket.data[d]},
+                         .traffic = {3 * r->bucket.count * dpt_type_size(r->bucket.type)}};
         if (d != g && r->bucket.collective != DPT_ALLGATHER)
             DPT_TRY(
                 dpt_cuda_status(DPT_WATCHED(dpt_cuda_launch(&gpu->comm, DPT_F_add_into, &args)), "cudaLaunchKernel"));

@@ -3,17 +3,15 @@
 #ifndef DPT_RUNTIME_CUDA_RUNS_H
 #define DPT_RUNTIME_CUDA_RUNS_H
 
+#include "runtime/cuda/packs.h"
+
 enum { DPT_RUN = 8 };
 #define DPT_RUN_CODE static __device__ __forceinline__
 #define DPT_LANES(i, n, clause)                                                                                        \
-    DPT_UNROLLED                                                                                                       \
-    for (int i = 0; i < DPT_RUN; i++)                                                                                  \
+    DPT_EACH_OF (i, DPT_RUN)                                                                                           \
         if (i < (n))
 
-template <class Element> struct alignas(16) dpt_sixteen_bytes {
-    static constexpr int COUNT = 16 / sizeof(Element);
-    Element at[COUNT];
-};
+#define DPT_FILLED(n) DPT_RUN
 
 DPT_RUN_CODE bool dpt_is_whole_run(dpt_numbers x, int64_t n)
 {
@@ -32,21 +30,46 @@ DPT_RUN_CODE const float *dpt_same(float *room, const float *values)
     return room;
 }
 
+/* The lanes from N on get 0. */
+DPT_RUN_CODE void dpt_read_singles(float *room, dpt_numbers x, int n)
+{
+    const char *from = (const char *)x.data;
+    if (x.type == DPT_FLOAT) {
+        DPT_EACH_OF (i, DPT_RUN) {
+            room[i] = i < n ? *(const float *)from : 0;
+            from += x.step * (int)sizeof(float);
+        }
+        return;
+    }
+    DPT_EACH_OF (i, DPT_RUN) {
+        room[i] = dpt_widen((dpt_type)x.type, i < n ? *(const uint16_t *)from : 0);
+        from += x.step * (int)sizeof(uint16_t);
+    }
+}
+
+template <class Pack> DPT_RUN_CODE void dpt_read_packs(float *room, dpt_numbers x)
+{
+    DPT_EACH_OF (k, DPT_RUN / Pack::N)
+        unpack_into(room + k * Pack::N, Pack::load(x.data, x.type, k));
+}
+
+template <class Pack> DPT_RUN_CODE void dpt_write_packs(dpt_numbers y, const float *values)
+{
+    DPT_EACH_OF (k, DPT_RUN / Pack::N)
+        Pack::store(y.data, y.type, k, values + k * Pack::N);
+}
+
 DPT_RUN_CODE const float *dpt_get(float *room, dpt_numbers x, int64_t at, int64_t n)
 {
     x = dpt_from(x, at * x.step, x.step);
     if (!dpt_is_whole_run(x, n)) {
-        DPT_LANES (i, DPT_RUN, )
-            room[i] = i < n ? dpt_number(x, i) : 0;
+        dpt_read_singles(room, x, (int)n);
     } else if (x.type == DPT_FLOAT) {
-        using half = dpt_sixteen_bytes<float>;
-        const half halves[] = {((const half *)x.data)[0], ((const half *)x.data)[1]};
-        DPT_LANES (i, DPT_RUN, )
-            room[i] = halves[i / half::COUNT].at[i % half::COUNT];
+        dpt_read_packs<pack<DPT_FLOAT>>(room, x);
+    } else if (x.type == DPT_BF16) {
+        dpt_read_packs<pack<DPT_BF16>>(room, x);
     } else {
-        const auto pairs = *(const dpt_sixteen_bytes<uint32_t> *)x.data;
-        DPT_LANES (i, DPT_RUN, )
-            room[i] = dpt_widen((dpt_type)x.type, pairs.at[i / 2] >> i % 2 * 16 & 0xffffU);
+        dpt_read_packs<pack<DPT_FLOAT16>>(room, x);
     }
     return room;
 }
@@ -55,21 +78,14 @@ DPT_RUN_CODE void dpt_put(dpt_numbers y, int64_t at, const float *values, int64_
 {
     y = dpt_from(y, at * y.step, y.step);
     if (!dpt_is_whole_run(y, n)) {
-        DPT_LANES (i, n, ) {
-            if (y.type == DPT_FLOAT)
-                ((float *)y.data)[i * y.step] = values[i];
-            else
-                ((uint16_t *)y.data)[i * y.step] = dpt_narrow((dpt_type)y.type, values[i]);
-        }
+        DPT_LANES (i, n, )
+            single::store(dpt_from(y, i * y.step, 1).data, y.type, 0, values + i);
     } else if (y.type == DPT_FLOAT) {
-        using half = dpt_sixteen_bytes<float>;
-        ((half *)y.data)[0] = half{{values[0], values[1], values[2], values[3]}};
-        ((half *)y.data)[1] = half{{values[4], values[5], values[6], values[7]}};
+        dpt_write_packs<pack<DPT_FLOAT>>(y, values);
+    } else if (y.type == DPT_BF16) {
+        dpt_write_packs<pack<DPT_BF16>>(y, values);
     } else {
-        dpt_sixteen_bytes<uint32_t> pairs = {};
-        DPT_LANES (i, DPT_RUN, )
-            pairs.at[i / 2] |= (uint32_t)dpt_narrow((dpt_type)y.type, values[i]) << i % 2 * 16;
-        *(dpt_sixteen_bytes<uint32_t> *)y.data = pairs;
+        dpt_write_packs<pack<DPT_FLOAT16>>(y, values);
     }
 }
 

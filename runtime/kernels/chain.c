@@ -72,7 +72,7 @@ DPT_WIDE(chain, dpt_numbers y)
                 }
             }
             result = index + 1 < s->chain.count ? last : dpt_place(last, y, row * a->columns + at);
-            apply_to_run(step->function, result, arguments, n);
+            apply_to_run(step->function, result, arguments, DPT_FILLED(n));
         }
         dpt_put(y, row * a->columns + at, result, n);
     }

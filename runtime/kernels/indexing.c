@@ -50,7 +50,7 @@ typedef struct {
     int size_bytes, op;
 } index_settings;
 
-/* Where the row that an index names starts in the table. A bad index is reported, and stands for 0. */
+/* The row that an index names, among those of all tables. A bad index is reported, and stands for 0. */
 DPT_PORTABLE int64_t picked_row(const dpt_args *a, const int64_t *index, int64_t group, int64_t pick, int64_t column)
 {
     const index_settings *s = DPT_SETTINGS(index_settings);
@@ -61,7 +61,7 @@ DPT_PORTABLE int64_t picked_row(const dpt_args *a, const int64_t *index, int64_t
         a->run->faulty_classes = (int32_t)s->places;
         place = 0;
     }
-    return (group % s->tables * s->places + (place < 0 ? place + s->places : place)) * a->columns;
+    return group % s->tables * s->places + (place < 0 ? place + s->places : place);
 }
 
 /* Rows are the picks of all groups. */
@@ -69,8 +69,19 @@ DPT_MAP(gather, void *y, const void *x, const int64_t *index)
 {
     const index_settings *s = DPT_SETTINGS(index_settings);
     for (int64_t i = begin, run = s->index_columns > 1 ? 1 : end - begin; i < end; i += run) {
-        int64_t from = picked_row(a, index, row / s->picks, row % s->picks, i % s->index_columns);
+        int64_t from = picked_row(a, index, row / s->picks, row % s->picks, i % s->index_columns) * a->columns;
         move_span(y, row * a->columns, 1, x, from, 1, s->size_bytes, i, i + run);
+    }
+}
+
+/* The same, for whole rows of floats. */
+DPT_WIDE(gather_floats, dpt_numbers y, dpt_numbers x, dpt_numbers index)
+{
+    const index_settings *s = DPT_SETTINGS(index_settings);
+    int64_t from = picked_row(a, (const int64_t *)index.data, row / s->picks, row % s->picks, 0);
+    DPT_RUNS (at, n) {
+        DPT_GET(xs, x, from * a->columns + at, n);
+        dpt_put(y, row * a->columns + at, xs, n);
     }
 }
 
@@ -82,7 +93,7 @@ DPT_MAP(scatter_add, float *y, const float *x, const int64_t *index)
         for (int64_t pick = 0; pick < s->picks; pick++) {
             const float *terms = x + (group * s->picks + pick) * a->columns;
             for (int64_t first = begin, run = s->index_columns > 1 ? 1 : end - begin; first < end; first += run) {
-                float *sums = y + picked_row(a, index, group, pick, first % s->index_columns);
+                float *sums = y + picked_row(a, index, group, pick, first % s->index_columns) * a->columns;
                 for (int64_t i = first; i < first + run; i++)
                     sums[i] += terms[i];
             }
@@ -109,11 +120,34 @@ static void add_move(dpt_node *node, dpt_tensor *part, bool writes_part, dpt_ten
                   writes_part ? part : other, writes_part ? other : part);
 }
 
+/* If PERM only swaps the last few axes with the few before them, gives X's shape as [outer, those before, the last]. */
+static bool swaps_last_axes(const dpt_shape *x, const int64_t *perm, dpt_shape *out_shape)
+{
+    int first = 0, rank = x->rank;
+    while (first < rank && perm[first] == first)
+        first++;
+    if (first == rank)
+        return false;
+    int cut = (int)perm[first];
+    for (int axis = first; axis < rank; axis++)
+        if (perm[axis] != first + (cut + axis - 2 * first) % (rank - first))
+            return false;
+    *out_shape = DPT_SHAPE(dpt_shape_span(x, 0, first), dpt_shape_span(x, first, cut), dpt_shape_span(x, cut, rank));
+    return true;
+}
+
+/* Such a swap is a change of layout, which a GPU makes in tiles. */
 static void transpose(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", 1), *y = dpt_output(node, "y", 1);
     int64_t strides[DPT_MAX_RANK];
     dpt_plan_ints(node->op, "perm", (size_t)y->shape.rank, strides);
+    dpt_shape image;
+    if (!dpt_compute_of(node)->likes_long_rows && dpt_is_float(x->type) &&
+        swaps_last_axes(&x->shape, strides, &image)) {
+        dpt_add_copy(node, dpt_view(node, y, image, image.dims[1]), dpt_view(node, x, image, 1));
+        return;
+    }
     for (int axis = 0; axis < y->shape.rank; axis++)
         strides[axis] = dpt_shape_stride(&x->shape, (int)strides[axis]);
     add_move(node, y, true, x, 0, strides);
@@ -164,7 +198,8 @@ static void by_index(dpt_node *node)
         dpt_add_fill(node, y, 0);
         DPT_LAUNCH(node, scatter_add, DPT_WITH(((dpt_args){s.tables, s.picks, table[2]}), s), y, x, index);
     } else {
-        DPT_LAUNCH(node, gather, DPT_WITH(((dpt_args){s.groups * s.picks, .columns = table[2]}), s), y, x, index);
+        DPT_LAUNCH_ID(node, x->type == DPT_FLOAT && s.index_columns == 1 ? DPT_F_gather_floats : DPT_F_gather,
+                      DPT_WITH(((dpt_args){s.groups * s.picks, .columns = table[2]}), s), y, x, index);
     }
 }
 

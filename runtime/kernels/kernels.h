@@ -69,7 +69,7 @@ typedef struct dpt_norm {
 } dpt_norm;
 
 dpt_norm dpt_norm_forward(dpt_node *node, int64_t block);
-/* BatchNormAgain has no `stats`: this adds the task that fills `factors`. */
+/* BatchNormAgain has no `stats`: this adds the task that fills `factors`, unless they are saved_inv_std's companion. */
 dpt_norm dpt_norm_again(dpt_node *node, int64_t block);
 /* ChannelMoments has only `x` and `stats`. */
 dpt_norm dpt_norm_moments(dpt_node *node, int64_t block);
@@ -81,6 +81,9 @@ void dpt_norm_add_hard_swish(dpt_node *node, const dpt_norm *n);
 void dpt_norm_add_hard_swish_gradient(dpt_node *node, dpt_norm *n);
 /* For the gradient of a hard-swish: the `factors` that the forward pass had, worked out again. */
 dpt_tensor *dpt_norm_forward_factors(dpt_node *node, const dpt_norm *n);
+
+/* Pooling's grid runs over X for a gradient, and otherwise over Y. */
+dpt_args dpt_pool_args(dpt_node *node, const dpt_shape *x, const dpt_shape *y, int64_t block, bool over_x);
 
 /* In place, in any layout. A NaN stays one. */
 void dpt_add_relu(dpt_node *node, dpt_tensor *y);

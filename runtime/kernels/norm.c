@@ -80,6 +80,16 @@ DPT_MAP(saved_factors, float *f, const float *saved_mean, const float *scale, co
     }
 }
 
+DPT_PORTABLE float dpt_normalised(float x, float mean, float gain, float shift)
+{
+    return (x - mean) * gain + shift;
+}
+
+DPT_PORTABLE float dpt_norm_slope(float g, float centred_x, float gain, float slope, float shift)
+{
+    return gain * g + slope * centred_x + shift;
+}
+
 /* The maps have a row for each block of channels of each sample. */
 DPT_PORTABLE int64_t channel_at(const dpt_image_args *image, int64_t row, int64_t column)
 {
@@ -91,7 +101,7 @@ DPT_MAP(norm, float *y, const float *x, const float *f, const float *addend)
     int64_t channels = a->norm.image.channels;
     DPT_EACH (i) {
         int64_t at = row * a->columns + i, c = channel_at(&a->norm.image, row, i);
-        float value = (x[at] - f[c]) * f[channels + c] + f[2 * channels + c];
+        float value = dpt_normalised(x[at], f[c], f[channels + c], f[2 * channels + c]);
         value = addend ? value + addend[at] : value;
         y[at] = a->relu && value < 0 ? 0 : value;
     }
@@ -141,7 +151,7 @@ DPT_MAP(norm_gradient, float *dx, const float *x, const float *g, const float *s
     int64_t channels = a->norm.image.channels;
     DPT_EACH (i) {
         int64_t at = row * a->columns + i, c = channel_at(&a->norm.image, row, i);
-        dx[at] = f[c] * g[at] + f[channels + c] * (x[at] - saved_mean[c]) + f[2 * channels + c];
+        dx[at] = dpt_norm_slope(g[at], x[at] - saved_mean[c], f[c], f[channels + c], f[2 * channels + c]);
     }
 }
 
@@ -296,7 +306,11 @@ dpt_norm dpt_norm_again(dpt_node *node, int64_t block)
     dpt_tensor *scale = dpt_optional_input(node, "scale", 1), *bias = dpt_optional_input(node, "bias", 1);
     dpt_tensor *mean = dpt_input(node, "saved_mean", 1), *inv_std = dpt_input(node, "saved_inv_std", 1);
     n.args.relu = dpt_plan_int(node->op, "relu");
-    DPT_LAUNCH(node, saved_factors, n.args, n.factors, mean, scale, bias, inv_std);
+    dpt_tensor *kept = dpt_input_companion(node, "saved_inv_std");
+    if (kept)
+        n.factors = kept;
+    else
+        DPT_LAUNCH(node, saved_factors, n.args, n.factors, mean, scale, bias, inv_std);
     n.addend = dpt_optional_input(node, "addend", block);
     n.y = dpt_output(node, "y", block);
     return n;

@@ -49,7 +49,15 @@ DPT_PORTABLE int64_t dpt_pool_index(const dpt_args *a, const int64_t *size, int6
     return ((image * size[0] + line) * size[1] + pixel) * a->columns;
 }
 
-/* A winner says which pixel of its image each maximum is. The first wins a tie, and a NaN beats a number. */
+#define DPT_POOL_LOWEST (-3.402823466e38F)
+
+/* The first wins a tie, and a NaN beats a number. */
+DPT_PORTABLE bool dpt_pool_wins(float x, float so_far)
+{
+    return (x > so_far) | (x != x);
+}
+
+/* A winner says which pixel of its image each maximum is. */
 DPT_MAP(max_pool, float *ys, const float *xs, int32_t *all_winners)
 {
     dpt_pool_row at = dpt_pool_locate(a, row, a->pool.out);
@@ -60,7 +68,7 @@ DPT_MAP(max_pool, float *ys, const float *xs, int32_t *all_winners)
         float *y = ys + index;
         int32_t *winners = all_winners + index;
         DPT_EACH (i) {
-            y[i] = -3.402823466e38F;
+            y[i] = DPT_POOL_LOWEST;
             winners[i] = -1;
         }
         for (int64_t line = lines.begin; line < lines.end; line++) {
@@ -68,7 +76,7 @@ DPT_MAP(max_pool, float *ys, const float *xs, int32_t *all_winners)
                 const float *x = xs + dpt_pool_index(a, a->pool.in, at.image, line, pixel);
                 int32_t place = (int32_t)(line * a->pool.in[1] + pixel);
                 DPT_EACH (i) {
-                    bool wins = (x[i] > y[i]) | (x[i] != x[i]);
+                    bool wins = dpt_pool_wins(x[i], y[i]);
                     winners[i] = wins ? place : winners[i];
                     y[i] = wins ? x[i] : y[i];
                 }
@@ -190,8 +198,7 @@ DPT_MAP(lrn_gradient, float *dx, const float *x, const float *scales, const floa
 #ifndef DPT_FORMULAS_ONLY
 #include "runtime/kernels/kernels.h"
 
-/* The grid runs over X for a gradient, and otherwise over Y. */
-static dpt_args pool_args(dpt_node *node, const dpt_shape *x, const dpt_shape *y, int64_t block, bool over_x)
+dpt_args dpt_pool_args(dpt_node *node, const dpt_shape *x, const dpt_shape *y, int64_t block, bool over_x)
 {
     const dpt_shape *grid = over_x ? x : y;
     dpt_args args = {.columns = block};
@@ -212,7 +219,7 @@ static dpt_args pool_args(dpt_node *node, const dpt_shape *x, const dpt_shape *y
 static dpt_tensor *add_max_pool(dpt_node *node, dpt_tensor *y, dpt_tensor *x)
 {
     dpt_tensor *winners = dpt_scratch(node, DPT_INT32, y->shape, x->block);
-    DPT_LAUNCH(node, max_pool, pool_args(node, &x->shape, &y->shape, x->block, false), y, x, winners);
+    DPT_LAUNCH(node, max_pool, dpt_pool_args(node, &x->shape, &y->shape, x->block, false), y, x, winners);
     return winners;
 }
 
@@ -223,7 +230,7 @@ static void pool(dpt_node *node)
     if (node->variant)
         y->companion = add_max_pool(node, y, x);
     else
-        DPT_LAUNCH(node, average_pool, pool_args(node, &x->shape, &y->shape, x->block, false), y, x);
+        DPT_LAUNCH(node, average_pool, dpt_pool_args(node, &x->shape, &y->shape, x->block, false), y, x);
 }
 
 static void pool_gradient(dpt_node *node)
@@ -234,7 +241,7 @@ static void pool_gradient(dpt_node *node)
     if (node->variant && (!winners || winners->block != dy->block))
         winners = add_max_pool(node, dpt_scratch(node, DPT_FLOAT, dy->shape, block), dpt_input(node, "x", block));
     DPT_LAUNCH_ID(node, node->variant ? DPT_F_max_pool_gradient : DPT_F_average_pool_gradient,
-                  pool_args(node, &shape, &dy->shape, block, true), dpt_output(node, "dx", block), dy, winners);
+                  dpt_pool_args(node, &shape, &dy->shape, block, true), dpt_output(node, "dx", block), dy, winners);
 }
 
 /* Also its gradient, which works the scales out again. */

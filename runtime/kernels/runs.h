@@ -54,6 +54,7 @@ DPT_PORTABLE float dpt_number(dpt_numbers x, int64_t i)
  *   dpt_same(room, values)     VALUES, or a copy of them in ROOM
  *   dpt_place(room, y, at)     where to work out those of Y: ROOM, or where they belong
  *   dpt_put(y, at, values, n)  stores them, unless they are there
+ *   DPT_FILLED(n)              how many lanes dpt_get fills: N, or all if a loop over those is quicker
  *   dpt_row_sum, dpt_row_max   of a value from each thread of a DPT_ROW */
 #ifdef DPT_ON_GPU
 #include "runtime/cuda/runs.h"
@@ -75,7 +76,7 @@ DPT_PORTABLE float dpt_number(dpt_numbers x, int64_t i)
 
 DPT_RUN_CODE float *dpt_repeat(float *room, float value, int64_t n)
 {
-    DPT_LANES (i, n, )
+    DPT_LANES (i, DPT_FILLED(n), )
         room[i] = value;
     return room;
 }

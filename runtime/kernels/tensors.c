@@ -80,7 +80,8 @@ static void take_rows(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", 1), *y = dpt_output(node, "y", 1);
     dpt_share share = dpt_output_share(node, "y");
-    dpt_add_row_copy(node, y, share.width, dpt_part(node, x, share.first, 1), share.stride, share.slabs, share.width);
+    dpt_add_row_copy(node, y, share.width, dpt_part(node, x, share.first, dpt_count(y)), share.stride, share.slabs,
+                     share.width);
 }
 
 static void pad_rows(dpt_node *node)
@@ -88,25 +89,45 @@ static void pad_rows(dpt_node *node)
     dpt_tensor *x = dpt_input(node, "x", 1), *y = dpt_output(node, "y", 1);
     dpt_share share = dpt_input_share(node, "x");
     dpt_add_fill(node, y, 0);
-    dpt_add_row_copy(node, dpt_part(node, y, share.first, 1), share.stride, x, share.width, share.slabs, share.width);
+    dpt_add_row_copy(node, dpt_part(node, y, share.first, dpt_count(x)), share.stride, x, share.width, share.slabs,
+                     share.width);
 }
 
-/* The variant says whether the parts are the inputs. Blocks of channels can be joined as they are, if none is cut. */
+/* Whether some input has its channels last. On a CPU that is only an image of one block. */
+static bool has_channels_last(dpt_node *node)
+{
+    for (size_t i = 0; !dpt_compute_of(node)->likes_long_rows && i < dpt_input_count(node, "x"); i++) {
+        const char *name = dpt_nth(node, "x", i);
+        if (dpt_input_block(node, name) > 1 && dpt_input_block(node, name) == dpt_input_shape(node, name).dims[1])
+            return true;
+    }
+    return false;
+}
+
+/* The variant says whether the parts are the inputs. Channels that come last are joined pixel by pixel, and blocks of
+ * channels as they are, if none is cut. */
 static void concat_or_split(dpt_node *node)
 {
     bool joins = node->variant;
     const char *parts = joins ? "x" : "y";
+    dpt_shape (*shape_of)(dpt_node *, const char *) = joins ? dpt_input_shape : dpt_output_shape;
     size_t count = (joins ? dpt_input_count : dpt_output_count)(node, parts);
     int axis = (int)dpt_plan_int(node->op, "axis");
+    bool by_pixel = axis == 1 && has_channels_last(node);
     int64_t block = axis <= 1 ? dpt_any_block(node) : 1;
     for (size_t i = 0; block > 1 && i < count; i++)
-        if ((joins ? dpt_input_shape : dpt_output_shape)(node, dpt_nth(node, parts, i)).dims[1] % block)
+        if (shape_of(node, dpt_nth(node, parts, i)).dims[1] % block)
             block = 1;
+    if (by_pixel)
+        block = (joins ? dpt_output_shape(node, "y") : dpt_input_shape(node, "x")).dims[1];
     dpt_tensor *whole = joins ? dpt_output(node, "y", block) : dpt_input(node, "x", block);
-    int64_t rows = dpt_shape_span(&whole->shape, 0, axis), width = dpt_count(whole) / rows, at = 0;
+    int64_t rows = by_pixel ? dpt_count(whole) / block : dpt_shape_span(&whole->shape, 0, axis);
+    int64_t width = dpt_count(whole) / rows, at = 0;
     for (size_t i = 0; i < count; i++) {
-        dpt_tensor *part = (joins ? dpt_input : dpt_output)(node, dpt_nth(node, parts, i), block);
-        dpt_tensor *place = dpt_part(node, whole, at, 1);
+        const char *name = dpt_nth(node, parts, i);
+        dpt_tensor *part =
+            (joins ? dpt_input : dpt_output)(node, name, by_pixel ? shape_of(node, name).dims[1] : block);
+        dpt_tensor *place = dpt_part(node, whole, at, dpt_count(part));
         int64_t columns = dpt_count(part) / rows;
         if (joins)
             dpt_add_row_copy(node, place, width, part, columns, rows, columns);

@@ -21,7 +21,7 @@ typedef struct {
 } update_settings;
 
 /* A GPU thread has one element; a CPU works through its span in tiles that stay in the first-level cache. */
-#ifdef __CUDACC__
+#ifdef __cplusplus
 enum { DPT_UPDATE_TILE = 1 };
 #define DPT_UPDATE_PREFETCH(floats, first)
 #else
@@ -86,22 +86,41 @@ DPT_PORTABLE void apply_rule(const update_settings *s, float *w, float *h, float
     }
 }
 
+/* What Adam's histories, which start at 0, make the rate and epsilon be multiplied by. */
+typedef struct {
+    float rate, epsilon;
+} update_correction;
+
+DPT_PORTABLE bool is_corrected(const update_settings *s)
+{
+    return s->rule == DPT_ADAM || s->rule == DPT_ADAMW;
+}
+
+/* AdamW adds epsilon to the corrected root. */
+DPT_PORTABLE update_correction correction_of(const update_settings *s, const int64_t *counter)
+{
+    update_correction correction = {1, 1};
+    if (is_corrected(s)) {
+        double t = (double)(*counter + s->offset), root = sqrt(1 - pow((double)s->momentum2, t));
+        correction.rate = (float)(root / (1 - pow((double)s->momentum, t)));
+        correction.epsilon = s->rule == DPT_ADAMW ? (float)root : 1;
+    }
+    return correction;
+}
+
 /* w, h and v are in place. The gradient is the sum of `parts` tensors, in order: devices that share memory leave the
  * reduce to this pass. */
-DPT_MAP(update, float *w, float *h, float *v, const float *gradient, const float *base_rate, const int64_t *counter,
-        const float *gradient_factor, const float *skip)
+DPT_PORTABLE void update_span(update_settings s, update_correction correction, float *w, float *h, float *v,
+                              const float *gradient, const float *base_rate, const float *gradient_factor,
+                              const float *skip, int64_t begin, int64_t end)
 {
-    update_settings s = *DPT_SETTINGS(update_settings);
     if (skip && *skip != 0)
         return;
     float rate = s.lr_mult * *base_rate, factor = gradient_factor ? *gradient_factor : 1;
-    /* AdamW takes the decay from the weights themselves, and adds epsilon to the corrected root. */
+    /* AdamW takes the decay from the weights themselves. */
     float shrinkage = s.rule == DPT_ADAMW ? rate * s.decay : 0, decay = s.rule == DPT_ADAMW ? 0 : s.decay;
-    if (s.rule == DPT_ADAM || s.rule == DPT_ADAMW) {
-        double t = (double)(*counter + s.offset), root = sqrt(1 - pow((double)s.momentum2, t));
-        rate *= (float)(root / (1 - pow((double)s.momentum, t)));
-        s.epsilon *= s.rule == DPT_ADAMW ? (float)root : 1;
-    }
+    rate *= correction.rate;
+    s.epsilon *= correction.epsilon;
     for (int64_t last = end; begin < last; begin = end) {
         float g[DPT_UPDATE_TILE];
         end = begin + DPT_UPDATE_TILE < last ? begin + DPT_UPDATE_TILE : last;
@@ -124,6 +143,13 @@ DPT_MAP(update, float *w, float *h, float *v, const float *gradient, const float
         }
         apply_rule(&s, w, h, v, g, rate, begin, end);
     }
+}
+
+DPT_MAP(update, float *w, float *h, float *v, const float *gradient, const float *base_rate, const int64_t *counter,
+        const float *gradient_factor, const float *skip)
+{
+    const update_settings *s = DPT_SETTINGS(update_settings);
+    update_span(*s, correction_of(s, counter), w, h, v, gradient, base_rate, gradient_factor, skip, begin, end);
 }
 
 DPT_MAP(momentum_sgd, float *new_gradient, float *new_h, float *new_w, const float *gradient, const float *h,

@@ -1,4 +1,4 @@
-/* What node.c and lower.c share while a routine is built. */
+/* What node.c and lower.c share while a routine is built. A back end that merges launches looks here too. */
 #ifndef DPT_RUNTIME_LOAD_LOWERING_H
 #define DPT_RUNTIME_LOAD_LOWERING_H
 
@@ -10,6 +10,13 @@ typedef struct dpt_lowering {
     dpt_tensor **tensors; /* by value index, once it is written */
     size_t *last_read;    /* by value index: the index of the last op that names it as an input */
 } dpt_lowering;
+
+/* The state of a task that dpt_add_launch added. */
+typedef struct dpt_launch {
+    dpt_formula formula;
+    dpt_args args;
+    dpt_tensor *operands[DPT_MAX_OPERANDS];
+} dpt_launch;
 
 /* The value at that index of the program, in the layout BLOCK. */
 dpt_tensor *dpt_node_value(dpt_node *node, int32_t index, int64_t block);

@@ -360,15 +360,9 @@ void dpt_add_task(dpt_node *node, dpt_task task)
     DPT_PUSH(node->arena, node->lowering->routine->tasks, task);
 }
 
-typedef struct {
-    dpt_formula formula;
-    dpt_args args;
-    dpt_tensor *operands[DPT_MAX_OPERANDS];
-} launch;
-
 static dpt_status run_launch(void *state, dpt_device *device)
 {
-    launch *l = state;
+    dpt_launch *l = state;
     for (size_t i = 0; i < DPT_MAX_OPERANDS; i++)
         l->args.p[i] = dpt_data(l->operands[i]);
     l->args.run = device->run;
@@ -377,8 +371,8 @@ static dpt_status run_launch(void *state, dpt_device *device)
 
 void dpt_add_launch(dpt_node *node, dpt_formula formula, dpt_args args, dpt_tensor *const operands[DPT_MAX_OPERANDS])
 {
-    launch *l = DPT_NEW(node->arena, launch, 1);
-    *l = (launch){formula, args};
+    dpt_launch *l = DPT_NEW(node->arena, dpt_launch, 1);
+    *l = (dpt_launch){formula, args};
     l->args.rows += !args.rows;
     l->args.groups += !args.groups;
     l->args.columns += !args.columns;

@@ -1,6 +1,7 @@
 # RUN: %python %s %root/runtime/cuda %build/sm_90
 # UNSUPPORTED: sanitize
-"""On an H100, by ptxas's report, no kernel spills, and each leaves room for several blocks on a multiprocessor."""
+"""On an H100, by ptxas's report, no kernel spills, and each leaves room for several blocks on a multiprocessor. Only
+those that take one element a thread may keep an array in local memory."""
 
 import re
 import sys
@@ -16,6 +17,7 @@ for source in Path(sys.argv[1]).glob("*.cu"):
     for report in reports:
         spilled_bytes = [int(size) for size in re.findall(r"(\d+) bytes spill", report)]
         registers = int(re.search(r"Used (\d+) registers", report)[1])
-        if max(spilled_bytes) or registers > MOST_REGISTERS:
+        has_stack = int(re.search(r"(\d+) bytes stack frame", report)[1]) and "map_kernel" not in report.split()[0]
+        if max(spilled_bytes) or has_stack or registers > MOST_REGISTERS:
             faults.append(report)
 assert not faults, "".join(faults)

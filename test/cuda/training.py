@@ -21,7 +21,7 @@ def agrees(compile_flags, run_flags=""):
 def test_one_gpu_replays_a_graph_in_float():
     said = agrees("")
     says(said, "on GPU 0 (test double), as a GPU was found", "convolution float NCHW engine 2", "cublasLtMatmul float")
-    says(said, "timing convolution", "cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward")
+    says(said, "timing convolution")
     assert said.count("cudaGraphLaunch") == agreement.UPDATES - 1 and "tf32" not in said and "nccl" not in said
 
 

@@ -133,11 +133,15 @@ int main(int argc, char **argv)
     test_transpose(noise(LARGE), DPT_SHAPE(0, 2, 1, 3));
     test_transpose(noise(LARGE), DPT_SHAPE(3, 2, 0, 1));
     test_transpose(noise(DPT_SHAPE(2, 3, 2, 3, 2, 1, 2, 3)), DPT_SHAPE(7, 6, 5, 4, 3, 2, 1, 0));
+    test_transpose(noise(DPT_SHAPE(2, 70, 131)), DPT_SHAPE(0, 2, 1));
+    test_transpose(noise(DPT_SHAPE(2, 3, 40, 30)), DPT_SHAPE(0, 2, 3, 1));
+    test_transpose(noise(DPT_SHAPE(2100, 2)), DPT_SHAPE(1, 0));
     test_transpose(noise(DPT_SHAPE(1, 1)), DPT_SHAPE(1, 0));
     test_slice(noise(LARGE), 1, 16, 1, 16);
     test_slice(noise(LARGE), 3, 1, 2, 10);
     test_expand(noise(DPT_SHAPE(3, 32, 1, 21)), LARGE);
     test_index(noise(DPT_SHAPE(1, 50, 301)), DPT_SHAPE(4, 40, 1));
+    test_index(noise(DPT_SHAPE(1, 20, 136)), DPT_SHAPE(1, 75, 1));
     test_index(noise(DPT_SHAPE(1, 6, 5)), DPT_SHAPE(4, 3, 5));
     test_index(noise(DPT_SHAPE(40, 9, 101)), DPT_SHAPE(40, 11, 1));
     test_index(noise(DPT_SHAPE(3, 4, 1)), DPT_SHAPE(3, 1, 1));

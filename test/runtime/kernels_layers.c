@@ -95,6 +95,7 @@ static const pooling poolings[] = {
     {{2, 16, 8, 6}, {3, 3}, {2, 2}, {0}, {4, 3}, "caffe"},
     {{2, 16, 6, 5}, {3, 3}, {2, 2}, {1, 1, 1, 1}, {4, 3}, "caffe"},
     {{2, 32, 7, 5}, {7, 5}, {1, 1}, {0}, {1, 1}, "global_pooling"},
+    {{2, 4, 17, 17}, {17, 17}, {1, 1}, {0}, {1, 1}, "global_pooling"}, /* more cells than a byte can name */
 };
 
 /* Lists the elements of X under output AT, and gives what an average divides by. */
@@ -122,7 +123,7 @@ static void test_pool(const pooling *p)
     EACH (i, x)
         x->at[i] -= 7;
     EACH (i, dy) {
-        int64_t cells[64] = {0};
+        int64_t cells[17 * 17] = {0};
         int count;
         double divisor = window_of(p, i, cells, &count);
         int64_t winner = cells[0];

@@ -50,6 +50,14 @@ static void test_norm(dpt_type type, dpt_shape image)
                   DPT_OUT("dx", "dscale", "dbias", "daddend"));
 }
 
+static void test_pool(dpt_type type, dpt_op_kind kind, dpt_op_kind gradient)
+{
+    tensor *x = noise(DPT_SHAPE(2, 24, 7, 6)), *y = noise(DPT_SHAPE(2, 24, 4, 3));
+    dpt_attrs attrs = DPT_ATTRS(INTS("kernels", 3, 3), INTS("strides", 2, 2), INTS("pads", 1, 1, 1, 1));
+    expect_narrow(type, kind, TENSORS(x), attrs, DPT_OUT("y"));
+    expect_narrow(type, gradient, TENSORS(x, y, noise(y->shape)), attrs, DPT_OUT("dx"));
+}
+
 static void test_conv(dpt_type type, dpt_shape image, int64_t kernel, int64_t groups)
 {
     int64_t channels = image.dims[1], pad = kernel / 2;
@@ -67,6 +75,8 @@ static void test_type(dpt_type type)
     /* Drawn images fill no blocks of channels, and drawn rows no run. */
     test_norm(type, DPT_SHAPE(3, 32, 5, 7));
     test_norm(type, DPT_SHAPE(2, 20, 3, 3));
+    test_pool(type, DPT_OP_MAX_POOL, DPT_OP_MAX_POOL_GRADIENT);
+    test_pool(type, DPT_OP_AVERAGE_POOL, DPT_OP_AVERAGE_POOL_GRADIENT);
     test_conv(type, DPT_SHAPE(3, 32, 11, 11), 3, 1);
     test_conv(type, DPT_SHAPE(2, 32, 6, 6), 1, 1);
     test_conv(type, DPT_SHAPE(2, 20, 1, 1), 1, 1);

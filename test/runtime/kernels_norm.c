@@ -1,5 +1,6 @@
 // RUN: env OMP_WAIT_POLICY=passive %build/test/runtime/kernels_norm
 /* BatchNorm, in each of its forms, against plain loops. */
+#include "runtime/kernels/elements.h"
 #include "test/support/rig.h"
 
 static const double epsilon = 1e-3;
@@ -72,10 +73,14 @@ static void test_forward(const batch *b)
               TENSORS(bare));
 }
 
+typedef struct {
+    tensor *dx, *dscale, *dbias, *g;
+} gradients;
+
 /* Y and DY2 are optional. REPLICAS devices hold the same rows, and have summed their gradients if there are several. */
-static void test_backward(const batch *b, tensor *y, tensor *dy2, bool frozen, int replicas)
+static gradients gradients_of(const batch *b, tensor *dy, tensor *y, tensor *dy2, bool frozen, int replicas)
 {
-    tensor *x = b->x, *dy = noise(x->shape), *g = zeros(x->shape), *dx = zeros(x->shape);
+    tensor *x = b->x, *g = zeros(x->shape), *dx = zeros(x->shape);
     tensor *dscale = zeros(b->mean->shape), *dbias = zeros(b->mean->shape);
     EACH (i, x) {
         g->at[i] = y && y->at[i] <= 0 ? 0 : dy->at[i] + (dy2 ? dy2->at[i] : 0);
@@ -88,13 +93,80 @@ static void test_backward(const batch *b, tensor *y, tensor *dy2, bool frozen, i
         dx->at[i] = b->scale->at[c] * b->inv_std->at[c] * (g->at[i] - (frozen ? 0 : through_stats));
     }
     dscale->tolerance = 1e-4; /* the saved mean is rounded to a float */
+    return (gradients){dx, dscale, dbias, g};
+}
+
+static void test_backward(const batch *b, tensor *y, tensor *dy2, bool frozen, int replicas)
+{
+    tensor *dy = noise(b->x->shape);
+    gradients d = gradients_of(b, dy, y, dy2, frozen, replicas);
     dpt_attrs attrs = DPT_ATTRS(DPT_INT("frozen", frozen), DPT_INT("replicas", replicas));
-    tensors inputs = TENSORS(x, b->scale, dy, b->mean, b->inv_std, y, dy2, dscale, dbias);
+    tensors inputs = TENSORS(b->x, b->scale, dy, b->mean, b->inv_std, y, dy2, d.dscale, d.dbias);
     inputs.count -= replicas > 1 ? 0 : 2;
     expect_op(DPT_OP_BATCH_NORM_GRADIENT, inputs, attrs,
-              replicas > 1 ? TENSORS(dx) : TENSORS(dx, dscale, dbias, dy2 ? g : NULL));
+              TENSORS(d.dx, replicas > 1 ? NULL : d.dscale, replicas > 1 ? NULL : d.dbias, dy2 ? d.g : NULL));
     if (y && replicas == 1)
-        expect_op(DPT_OP_BATCH_NORM_GRADIENT, inputs, attrs, TENSORS(NULL, dscale, dbias));
+        expect_op(DPT_OP_BATCH_NORM_GRADIENT, inputs, attrs, TENSORS(NULL, d.dscale, d.dbias));
+}
+
+static tensor *bf16_noise(dpt_shape shape)
+{
+    tensor *t = noise(shape);
+    EACH (i, t)
+        t->at[i] = dpt_widen(DPT_BF16, dpt_narrow(DPT_BF16, (float)t->at[i]));
+    return t;
+}
+
+static dpt_value *after(rig *r, dpt_op_kind kind, dpt_value *x)
+{
+    return dpt_build(&r->builder, kind, DPT_IN(x), "x", DPT_NO_ATTRS);
+}
+
+static dpt_value *image_of(rig *r, const tensor *t, bool channels_last)
+{
+    dpt_value *x = t ? rig_state(r, t) : NULL;
+    return x ? after(r, DPT_OP_COPY, channels_last ? after(r, DPT_OP_NHWC2NCHW, after(r, DPT_OP_NCHW2NHWC, x)) : x)
+             : NULL;
+}
+
+/* With a ReLU and its gradient in one graph, so that a back end may use what it kept of y. With no ADDEND, y is worked
+ * out again. */
+static void test_both_ways(dpt_type type, dpt_shape shape, bool channels_last, bool has_addend)
+{
+    batch b = measured(bf16_noise(shape));
+    tensor *addend = has_addend ? bf16_noise(shape) : NULL, *dy = bf16_noise(shape), *y = zeros(shape);
+    EACH (i, y) {
+        int64_t c = channel_of(y, i);
+        y->at[i] = fmax(normalised(&b, i) * b.scale->at[c] + b.bias->at[c] + (addend ? addend->at[i] : 0), 0);
+    }
+    gradients d = gradients_of(&b, dy, y, NULL, false, 1);
+    rig r;
+    rig_open(&r);
+    dpt_value *x = image_of(&r, b.x, channels_last), *other = image_of(&r, addend, channels_last);
+    dpt_value *slope = image_of(&r, dy, channels_last), *scale = rig_state(&r, b.scale), *bias = rig_state(&r, b.bias);
+    dpt_attr relu = DPT_INT("relu", 1);
+    dpt_value **out = rig_op(&r, DPT_OP_BATCH_NORM, DPT_IN(x, scale, bias, NULL, other),
+                             DPT_OUT("y", "mean", "inv_std"), DPT_ATTRS(relu, DPT_NUMBER("epsilon", epsilon)))
+                          ->outputs;
+    dpt_value *kept = addend ? out[0]
+                             : dpt_build(&r.builder, DPT_OP_BATCH_NORM_AGAIN, DPT_IN(x, scale, bias, out[1], out[2]),
+                                         "y", DPT_ATTRS(relu));
+    dpt_value **back = rig_op(&r, DPT_OP_BATCH_NORM_GRADIENT, DPT_IN(x, scale, slope, out[1], out[2], kept),
+                              DPT_OUT("dx", "dscale", "dbias", addend ? "daddend" : NULL), DPT_NO_ATTRS)
+                           ->outputs;
+    dpt_value *const found[] = {kept, back[0], back[1], back[2], addend ? back[3] : NULL};
+    tensor *const expected[] = {y, d.dx, d.dscale, d.dbias, d.g};
+    for (size_t i = 0; i < DPT_COUNT(found) && found[i]; i++)
+        rig_output(&r, after(&r, DPT_OP_COPY, found[i]));
+    DPT_FOR (image, DPT_IN(x, other, slope, out[0], kept, back[0], found[4]))
+        if (image)
+            image->type = type;
+    if (type != DPT_FLOAT)
+        y->tolerance = d.dx->tolerance = 0x1p-8;
+    rig_run(&r, false);
+    for (size_t i = 0; i < DPT_COUNT(found) && found[i]; i++)
+        rig_compare(found[i]->name, rig_fetch(&r, i), expected[i]);
+    rig_close(&r);
 }
 
 /* The scales are large, so that values fall in all three pieces. */
@@ -133,6 +205,7 @@ static void test_norm(tensor *x)
     test_backward(&b, NULL, NULL, true, 1);
     test_backward(&b, noise(x->shape), NULL, false, 4);
     test_backward(&b, noise(x->shape), noise(x->shape), false, 1);
+    test_backward(&b, noise(x->shape), noise(x->shape), false, 2);
     test_backward(&b, NULL, noise(x->shape), false, 1);
 }
 
@@ -192,6 +265,11 @@ int main(int argc, char **argv)
     test_norm(noise(DPT_SHAPE(3, 32, 7)));
     test_hard_swish(measured(noise(DPT_SHAPE(3, 32, 9, 7))), NULL);
     test_hard_swish(measured(noise(DPT_SHAPE(2, 20, 5, 9))), noise(DPT_SHAPE(2, 20, 5, 9)));
+    for (int form = 0; form < 8; form++) {
+        test_both_ways(form & 1 ? DPT_BF16 : DPT_FLOAT, DPT_SHAPE(3, 144, 6, 6), form & 2, form & 4);
+        test_both_ways(form & 1 ? DPT_BF16 : DPT_FLOAT, DPT_SHAPE(2, 5, 3, 7), form & 2, form & 4);
+    }
+    test_both_ways(DPT_FLOAT, DPT_SHAPE(9, 6, 47, 45), false, true); /* many blocks share each sum */
     test_large_mean();
     test_stored_moments();
     test_running_moments(0.9, 0.1, 1);

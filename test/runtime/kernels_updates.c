@@ -192,6 +192,48 @@ static void test_accumulate(void)
     rig_close(&r);
 }
 
+/* A back end may run neighbours as one. They differ in size and settings, and some follow on from the one before. */
+static void test_neighbours(void)
+{
+    enum { COUNT = 70, FIRST_TO_FOLLOW = 60, OTHER_MOMENTUM = 65 };
+    tensor *w[COUNT], *h[COUNT], *g[COUNT];
+    dpt_value *values[COUNT][2];
+    rig r;
+    rig_open(&r);
+    dpt_value *rate_value = rig_state(&r, scalar(rate));
+    for (int k = 0; k < COUNT; k++) {
+        bool follows = k >= FIRST_TO_FOLLOW && k % 2 == 0;
+        g[k] = noise(follows ? g[k - 1]->shape : DPT_SHAPE(k % 9 ? k : 4096 + 100 * k));
+        w[k] = follows ? w[k - 1] : noise(g[k]->shape);
+        h[k] = follows ? h[k - 1] : noise(g[k]->shape);
+        for (int part = 0; !follows && part < 2; part++)
+            values[k][part] = dpt_build(&r.builder, DPT_OP_COPY, DPT_IN(rig_state(&r, copy_of((part ? h : w)[k]))), "x",
+                                        DPT_NO_ATTRS);
+    }
+    for (int k = 0; k < COUNT; k++) {
+        dpt_value **given = values[k && w[k] == w[k - 1] ? k - 1 : k];
+        double lr_mult = 1 + k % 3, decay = k % 2 * 0.125, keep = k == OTHER_MOMENTUM ? momentum2 : momentum;
+        dpt_op *op = rig_op(&r, DPT_OP_UPDATE, DPT_IN(given[0], given[1], NULL, rig_state(&r, g[k]), rate_value),
+                            DPT_OUT("w", "h"),
+                            DPT_ATTRS(DPT_TEXT("rule", "sgd"), DPT_NUMBER("lr_mult", lr_mult),
+                                      DPT_NUMBER("decay", decay), DPT_NUMBER("momentum", keep)));
+        memcpy(values[k], op->outputs, sizeof values[k]);
+        EACH (i, w[k]) {
+            h[k]->at[i] = keep * h[k]->at[i] + lr_mult * rate * (g[k]->at[i] + decay * w[k]->at[i]);
+            w[k]->at[i] -= h[k]->at[i];
+        }
+    }
+    const tensor *expected[COUNT];
+    size_t count = 0;
+    for (int k = 0; k < COUNT; k++)
+        if (k + 1 == COUNT || w[k] != w[k + 1])
+            expected[count = rig_output(&r, values[k][0])] = w[k];
+    rig_run(&r, false);
+    for (size_t i = 0; i <= count; i++)
+        rig_compare("neighbouring updates", rig_fetch(&r, i), expected[i]);
+    rig_close(&r);
+}
+
 int main(int argc, char **argv)
 {
     rig_begin(argc, argv);
@@ -207,6 +249,7 @@ int main(int argc, char **argv)
     test_update("adadelta", 2, 1, true);
     test_update("adam", 2, 0.5, false);
     test_update("adamw", 2, 0.5, false);
+    test_neighbours();
     test_caffe2_optimizers();
     test_lars(0.5, 2, 0.5);
     test_lars(0.5, 100, 3);

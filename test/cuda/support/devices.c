@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum { HOST = -1, POISONED_BYTES = 1 << 20, MOST_PARAMETER_BYTES = 1024 };
+enum { HOST = -1, POISONED_BYTES = 1 << 20, MOST_PARAMETER_BYTES = 4096 };
 
 _Thread_local int double_gpu;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;

@@ -46,6 +46,17 @@ template <class T> static inline T __shfl_xor_sync(unsigned mask, T value, int l
     return value;
 }
 
+/* For whole warps. */
+static inline unsigned __ballot_sync(unsigned mask, int predicate)
+{
+    unsigned bits = (unsigned)!!predicate << (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % 32;
+    for (int distance = 16; distance; distance /= 2)
+        bits |= __shfl_xor_sync(mask, bits, distance);
+    return bits;
+}
+
+#define __ffs __builtin_ffs
+
 template <class Parameter>
 static cudaError_t cudaLaunchKernel(void (*kernel)(Parameter), dim3 grid, dim3 block, void **arguments, size_t shared,
                                     cudaStream_t stream)
