@@ -162,7 +162,7 @@ static void add_levelling(const job *j)
     DPT_CUDA_LAUNCH(j->node, level_bias, args, j->t.bias.tensor, j->fates, t->bias.tensor);
 }
 
-/* It writes next to none of y, and so names only the start of it. */
+/* settle_empty_rows seldom writes to y, so the bytes that it is counted for are only the start of it. */
 static void add_forward(const job *j, const dpt_fusion *f, const dpt_fusion_plan *plan)
 {
     dpt_add_fusion(j->node, f, plan);
@@ -207,16 +207,15 @@ static bool try_backward(job *j)
 {
     const dpt_attention *t = j->given;
     dpt_tensor *kept = dpt_input_companion(j->node, "y");
-    bool has_stats = kept;
-    j->stats = has_stats ? kept : dpt_scratch(j->node, DPT_FLOAT, rows_of(t, 1), 1);
-    j->t.y = narrow(j, has_stats ? t->y : (dpt_heads){0}, t->queries, t->value_depth);
+    j->stats = kept ? kept : dpt_scratch(j->node, DPT_FLOAT, rows_of(t, 1), 1);
+    j->t.y = narrow(j, kept ? t->y : (dpt_heads){0}, t->queries, t->value_depth);
     j->t.dq = narrow(j, t->dq, t->queries, t->depth);
     j->t.dk = narrow(j, t->dk, t->keys, t->depth);
     j->t.dv = narrow(j, t->dv, t->keys, t->value_depth);
     dpt_fusion forward, backward;
     const dpt_fusion_plan *plan = plan_for(j, describe_backward, &backward);
-    const dpt_fusion_plan *again = plan && !has_stats ? plan_for(j, describe_forward, &forward) : NULL;
-    if (!plan || !(has_stats || again))
+    const dpt_fusion_plan *again = plan && !kept ? plan_for(j, describe_forward, &forward) : NULL;
+    if (!plan || !(kept || again))
         return false;
     if (j->fates)
         add_levelling(j);

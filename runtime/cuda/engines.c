@@ -8,6 +8,8 @@
 enum { DEFAULT_WORKSPACE_MB = 1024, MOST_TIMED = 10, TIMED_RUNS = 3, NOISE_BYTES = 1 << 16 };
 /* An engine that cuDNN must first compile takes seconds, and counts as so many of MOST_TIMED. */
 enum { COMPILED_COST = 5 };
+/* On fewer bytes than this, every engine takes as long as its launch. */
+enum { LEAST_TIMED_BYTES = 1 << 15 };
 
 typedef cudnnBackendDescriptor_t handle;
 
@@ -165,21 +167,26 @@ static dpt_status fill_with_noise(dpt_device *device, char *memory, size_t size_
     return DPT_OK;
 }
 
+/* Of the stored values up to LAST, laid end to end. */
+static size_t bytes_through(const dpt_fusion *f, dpt_fused last)
+{
+    size_t size_bytes = 0;
+    for (dpt_fused id = 1; id <= last; id++)
+        if (f->tensors[id])
+            size_bytes += dpt_align(dpt_size_bytes(f->tensors[id]->type, &f->tensors[id]->shape), DPT_ALIGNMENT);
+    return size_bytes;
+}
+
 static dpt_status open_bench(const search *s, size_t workspace_bytes, bench *b)
 {
     const dpt_fusion *f = s->fusion;
-    size_t offsets[DPT_FUSION_VALUES + 1] = {0}, size_bytes = 0, free_bytes, total_bytes;
-    for (dpt_fused id = 1; id <= f->graph.value_count; id++) {
-        offsets[id] = size_bytes;
-        if (f->tensors[id])
-            size_bytes += dpt_align(dpt_size_bytes(f->tensors[id]->type, &f->tensors[id]->shape), DPT_ALIGNMENT);
-    }
+    size_t size_bytes = bytes_through(f, f->graph.value_count), free_bytes, total_bytes;
     DPT_TRY(DPT_CUDA(cudaMemGetInfo, &free_bytes, &total_bytes));
     if (size_bytes + workspace_bytes > free_bytes / 2)
         return dpt_error("too little memory to time in");
     DPT_TRY(DPT_CUDA(cudaMalloc, (void **)&b->memory, size_bytes + workspace_bytes));
     for (dpt_fused id = 1; id <= f->graph.value_count; id++)
-        b->data[id] = b->memory + offsets[id];
+        b->data[id] = b->memory + bytes_through(f, id - 1);
     b->workspace = b->memory + size_bytes;
     DPT_TRY(DPT_CUDA(cudaEventCreateWithFlags, &b->start, cudaEventDefault));
     DPT_TRY(DPT_CUDA(cudaEventCreateWithFlags, &b->stop, cudaEventDefault));
@@ -286,8 +293,9 @@ static executable choose(search *s)
     handle graph = dpt_fusion_describe(s->sources, &s->fusion->graph, replica->cudnn);
     list_candidates(s, graph, CUDNN_HEUR_MODE_A);
     size_t rank = 0;
-    verdict *claimed =
-        cuda->shard->options.deterministic ? NULL : claim_verdict(cuda, &s->fusion->graph, replica->gpu->model, &rank);
+    bool is_timed = !cuda->shard->options.deterministic &&
+                    bytes_through(s->fusion, s->fusion->graph.value_count) >= LEAST_TIMED_BYTES;
+    verdict *claimed = is_timed ? claim_verdict(cuda, &s->fusion->graph, replica->gpu->model, &rank) : NULL;
     executable best = best_from(s, rank, claimed ? MOST_TIMED : 1);
     if (!best.plan) {
         size_t tried = s->candidates.count;
@@ -336,10 +344,10 @@ dpt_status dpt_fusion_find(const dpt_node *node, const dpt_fusion *f, const dpt_
     const char *kind = options->deterministic ? "deterministic " : "";
     if (s.has_met_limit) {
         dpt_status_free(reason);
-        return dpt_error("cuDNN has no %sengine for this within %lld MB; raise --cudnn-workspace-limit-mb", kind,
+        return dpt_error("cuDNN has no %sengine for this op within %lld MB; raise --cudnn-workspace-limit-mb", kind,
                          (long long)s.limit_mb);
     }
-    return reason ? reason : dpt_error("cuDNN has no %sengine for this", kind);
+    return reason ? reason : dpt_error("cuDNN has no %sengine for this op", kind);
 }
 
 typedef struct {

@@ -1,12 +1,14 @@
-# RUN: %python %s %t %build/double/bin
+# RUN: env PYTHONPATH=$PYTHONPATH:%root/tools/dev/gpu %python %s %t %build/double/bin
 """16-bit training on the double follows float on the CPU, and all shards skip an update that overflows in one."""
 
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
-from caffe_nets import compile_net, inputs, layer, product, read_caffemodel, run_plan
+from caffe_nets import compile_net, inputs, layer, product, read_caffemodel, read_safetensors, run_plan
 from datasets import run, run_cases, says
+from transformer_nets import TRANSFORMERS, write_model
 
 os.environ["PATH"] = os.pathsep.join([sys.argv[2], os.environ["PATH"]])
 random = np.random.default_rng(0)
@@ -16,13 +18,13 @@ FEEDS = {
 }
 
 
-def net(loss_weight=1.0):
+def net(loss_weight=1.0, activation="TanH"):
     window = 'convolution_param { num_output: 4 kernel_size: 3 weight_filler { type: "xavier" } }'
     return (
         inputs(x=(8, 2, 4, 4), y=(8, 3))
         + layer("conv", "Convolution", "x", window)
-        + layer("tanh", "TanH", "conv")
-        + product("fc", "tanh", 3)
+        + layer("active", activation, "conv")
+        + product("fc", "active", 3)
         + layer("loss", "EuclideanLoss", "fc y", f"loss_weight: {loss_weight}")
     )
 
@@ -56,9 +58,38 @@ def follows_float(dtype, within, loss_weight, *flags):
 def test_bf16():
     follows_float("bf16", 2e-2, 1, "--devices=2")
     said = run("dpt-run", "plan", "--synthetic", "--iters=1", env=os.environ | {"DPT_DOUBLE_TRACE": "1"})
-    says(said, "(test double), in bf16", "convolution bf16 NHWC engine 1", "cublasLtMatmul bf16 with bias")
+    says(said, "(test double), in bf16", "convolution bf16 NHWC engine 3, with bias", "cublasLtMatmul bf16 with bias")
     said = run("dpt-run", "plan", "--synthetic", "--iters=1", status=1, env=os.environ | {"DPT_DOUBLE_MAJOR": "7"})
     says(said, "bf16 needs compute capability 8.0, and GPU 0 has 7.0; compile with --dtype float16")
+
+
+def test_a_fused_relu_keeps_a_nan():
+    compile_net(net(activation="ReLU"), "--dtype=bf16")
+    np.save("x.npy", np.full_like(FEEDS["x"], np.nan))
+    np.save("y.npy", FEEDS["y"])
+    command = "dpt-run", "plan", "--feed=x=x.npy", "--feed=y=y.npy", "--iters=1"
+    said = run(*command, status=1, env=os.environ | {"DPT_DOUBLE_TRACE": "1"})
+    says(said, "with bias and ReLU", "the loss is nan")
+
+
+def test_attention_by_cudnn_keeps_its_statistics():
+    write_model(TRANSFORMERS["tiny-gpt"], Path("model.onnx"))
+    run("dpt-compile", "model.onnx", "-o", "plan", "--input=data=4x16", "--loss=next-token", "--dtype=bf16")
+    np.save("data.npy", random.integers(101, size=(4, 16)))
+
+    def trained(*flags, updates=1, **settings):
+        """Gives how often cuDNN ran attention and its gradient, and the weights."""
+        command = ["dpt-run", "plan", "--feed=data=data.npy", f"--iters={updates}", "--save=saved.safetensors", *flags]
+        said = run(*command, env=os.environ | {"DPT_DOUBLE_TRACE": "1"} | settings)
+        weights = np.concatenate([array.ravel() for array in read_safetensors("saved.safetensors").values()])
+        return (said.count("double: attention bf16"), said.count("double: attention gradient bf16")), weights
+
+    calls, expected = trained(DPT_DOUBLE_CUDNN_VERSION="91500")
+    assert calls == (0, 0)
+    step = np.linalg.norm(expected - trained(updates=0)[1])
+    for flags, wanted in ([], (2, 2)), (["--deterministic"], (2, 0)):
+        calls, found = trained(*flags)
+        assert calls == wanted and np.linalg.norm(found - expected) < 2e-2 * step
 
 
 def test_gradients_too_small_for_float16_still_train():

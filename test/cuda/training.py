@@ -38,8 +38,8 @@ def test_distinct_gpus_within_a_workspace_limit():
 
 
 def test_gpus_of_one_model_share_their_searches():
-    alone, together = (agrees("--devices=3 --sync-bn", f"--gpus={gpus}") for gpus in ("0", "0,1,2"))
-    assert 0 < together.count("timing") == alone.count("timing") == agrees("").count("timing")
+    together, apart = (agrees(flag).count("timing convolution") for flag in ("--devices=2", "--shards=2"))
+    assert 0 < 2 * together == apart
 
 
 def test_one_shared_gpu_deterministically():

@@ -133,6 +133,14 @@ static tensor *padded(int64_t samples, int64_t keys)
     return mask;
 }
 
+/* The first keys are padding, so the first queries see nothing else, and give those equal weights. */
+static tensor *padded_at_the_start(tensor *mask, int64_t tokens)
+{
+    EACH (i, mask)
+        mask->at[i] += i % tokens < 3 ? -0x1.fffffep127 : 0;
+    return mask;
+}
+
 static void test_attentions(dpt_type type)
 {
     test_attention((sizes){2, 3, 5, 5, 4, 4}, NULL, type);
@@ -142,6 +150,7 @@ static void test_attentions(dpt_type type)
     test_attention((sizes){2, 2, 4, 6, 8, 8}, noise(DPT_SHAPE(2, 2, 4, 1)), type);
     test_attention((sizes){2, 2, 37, 37, 32, 32}, causal(2, 37, -INFINITY), type);
     test_attention((sizes){2, 2, 9, 9, 16, 16}, causal(1, 9, -0x1.fffffep127), type);
+    test_attention((sizes){1, 2, 9, 9, 8, 8}, padded_at_the_start(causal(1, 9, -INFINITY), 9), type);
     test_attention((sizes){1, 2, 150, 150, 3, 3}, causal(1, 150, -0x1.fffffep127), type);
     test_attention((sizes){1, 1, 150, 150, 3, 3}, causal(1, 150, -INFINITY), type);
     test_attention((sizes){1, 1, 131, 530, 2, 3}, NULL, type);
