@@ -69,7 +69,7 @@ def test_a_fused_relu_keeps_a_nan():
     np.save("y.npy", FEEDS["y"])
     command = "dpt-run", "plan", "--feed=x=x.npy", "--feed=y=y.npy", "--iters=1"
     said = run(*command, status=1, env=os.environ | {"DPT_DOUBLE_TRACE": "1"})
-    says(said, "with bias and ReLU", "the loss is nan")
+    says(said, "with bias and ReLU", "the loss is not a number")
 
 
 def test_attention_by_cudnn_keeps_its_statistics():

@@ -38,8 +38,9 @@ def test_distinct_gpus_within_a_workspace_limit():
 
 
 def test_gpus_of_one_model_share_their_searches():
-    together, apart = (agrees(flag).count("timing convolution") for flag in ("--devices=2", "--shards=2"))
-    assert 0 < 2 * together == apart
+    """Only the first shard is heard, which has one such device."""
+    together, alone = (agrees(flag).count("timing convolution") for flag in ("--devices=2", "--shards=2"))
+    assert 0 < together == alone
 
 
 def test_one_shared_gpu_deterministically():
