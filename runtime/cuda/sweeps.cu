@@ -255,8 +255,8 @@ template <template <class, int> class Pass> cudaError_t launch_sweep(const dpt_c
     });
 }
 
-/* A warp adds a channel's parts into the second operand. The FORMULA that follows has the operands of its namesake. */
-template <int FORMULA> __global__ void finish_kernel(const __grid_constant__ dpt_args a)
+/* A warp adds a channel's parts into the second operand. The operands are those of the formula that then follows. */
+template <bool IS_GRADIENT> __global__ void finish_kernel(const __grid_constant__ dpt_args a)
 {
     const int64_t channel = (int64_t)blockIdx.x * blockDim.y + threadIdx.y;
     if (channel >= a.columns)
@@ -273,17 +273,18 @@ template <int FORMULA> __global__ void finish_kernel(const __grid_constant__ dpt
         return;
     DPT_EACH_OF (kind, 2)
         ((double *)a.p[1])[kind * a.columns + channel] =
-            FORMULA == DPT_F_norm_gradient_factors ? totals[kind] : totals[kind] / (double)a.norm.count;
-    if (FORMULA == DPT_F_norm_gradient_factors)
+            IS_GRADIENT ? totals[kind] : totals[kind] / (double)a.norm.count;
+    if (IS_GRADIENT)
         dpt_formula_norm_gradient_factors(&a, 0, channel, channel + 1);
     else if (a.p[RESULT])
         dpt_formula_norm_factors(&a, 0, channel, channel + 1);
 }
 
-template <int FORMULA> cudaError_t launch_finish(const dpt_cuda_queue *queue, const dpt_args *a)
+template <bool IS_GRADIENT> cudaError_t launch_finish(const dpt_cuda_queue *queue, const dpt_args *a)
 {
     constexpr int WARPS = 4;
-    return start(finish_kernel<FORMULA>, (unsigned)divide_up(a->columns, WARPS), dim3(WARP, WARPS), *a, queue->stream);
+    return start(finish_kernel<IS_GRADIENT>, (unsigned)divide_up(a->columns, WARPS), dim3(WARP, WARPS), *a,
+                 queue->stream);
 }
 
 } // namespace
@@ -294,13 +295,13 @@ cudaError_t dpt_cuda_launch_sweep(const dpt_cuda_queue *queue, int formula, cons
     case DPT_F_sweep_moments:
         return launch_sweep<moments>(queue, args);
     case DPT_F_finish_moments:
-        return launch_finish<DPT_F_norm_factors>(queue, args);
+        return launch_finish<false>(queue, args);
     case DPT_F_sweep_norm:
         return launch_sweep<normalise>(queue, args);
     case DPT_F_sweep_sums:
         return launch_sweep<gradient_sums>(queue, args);
     case DPT_F_finish_sums:
-        return launch_finish<DPT_F_norm_gradient_factors>(queue, args);
+        return launch_finish<true>(queue, args);
     default:
         return launch_sweep<gradient>(queue, args);
     }

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 BYTES_A_SECOND = 2.7e12  # what an H100 is taken to reach
+TYPES = {"1": "float", "6": "bf16", "7": "float16"}  # of dpt_type
 HOST_COPIES = ("copy to the GPU", "copy to the host")
 
 
@@ -32,7 +33,8 @@ class Traffic(NamedTuple):
 
 def kernel_name(symbol: str) -> str:
     """From a demangled signature."""
-    return re.sub(r"^void |\(.*| (?=>)", "", symbol.replace("(anonymous namespace)::", ""))
+    symbol = re.sub(r"\(dpt_type\)(\d)", lambda found: TYPES[found[1]], symbol.replace("(anonymous namespace)::", ""))
+    return re.sub(r"^void |\(.*| (?=>)", "", symbol)
 
 
 def kernel_names(library: Path) -> dict[str, str]:

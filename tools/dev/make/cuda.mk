@@ -82,7 +82,7 @@ cuda-objects: $(call objects,runtime/cuda)
 $(CUDA_MODULE) cuda-objects: $(CUDA_KERNELS:%=$(BUILD)/obj/%.o)
 $(CUDA_MODULE): LIBS = $(foreach folder,$(CUDA_LIB_FOLDERS),-L$(folder) -Xlinker -rpath=$(folder)) \
 	-lcudart_static -l:libcublasLt.so.$(CUDA_MAJOR) -l:libcudnn.so.9 -lrt
-$(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT) -Wl,--wrap=dpt_cuda_launch
+$(DOUBLE)/lib/libdpt-cuda.so: private LIBS := $(SHARED_LAYOUT) -Wl,--wrap=dpt_cuda_launch,--wrap=dpt_cuda_unpack
 $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,test/cuda/support/module)
 $(DOUBLE)/lib/libdpt-cuda.so: $(CUDA_KERNELS:%=$(BUILD)/obj/%.host.o) $(DOUBLE)/lib/libcuda.so.1
 $(CUDA_MODULE) $(DOUBLE)/lib/libdpt-cuda.so: $(call objects,runtime/cuda) $(call layers,runtime) runtime/cuda/exports.map
