@@ -6,9 +6,10 @@
 
 #include <omp.h>
 
+enum { FEWEST_QUERIES = 66, MOST_SCORES = 48 << 10 };
+
 typedef struct {
     dpt_attention t;
-    int64_t tile;
     /* By thread: the weights of a tile; and for the gradient their slopes, and dK and dV so far. */
     dpt_tensor *weights, *slopes, *dk, *dv;
 } attention;
@@ -47,27 +48,43 @@ static dpt_region own(const dpt_tensor *scratch, int64_t rows, int64_t columns)
     return dpt_region_part(dpt_region_in(scratch, 0, dims[2]), omp_get_thread_num() * dims[1], 0, rows, columns);
 }
 
-/* Those of the first KEYS up to the last that a row of the bias does not hide. Beside a score of any likely size, a
- * bias below HIDING gives a weight of 0. If there is no such score, all count. */
-static int64_t seen_by(const float *bias, int64_t keys)
+static const float *bias_of(const tile *at, int64_t query)
 {
-    const float hiding = -1e30F, likely = -1e20F;
+    const dpt_heads *bias = &at->a->t.bias;
+    return bias->tensor ? tokens_of(at, *bias, query, 1).first : NULL;
+}
+
+/* The keys up to the last that is not hidden from QUERY. Beside a score of any likely size, a bias below `hiding` gives
+ * a weight of 0. If there is no such score, all count. */
+static int64_t seen_by(const tile *at, int64_t query)
+{
+    const float hiding = -1e30F, likely = -1e20F, *bias = bias_of(at, query);
+    const int64_t keys = at->a->t.keys;
+    if (!bias || !at->a->t.bias.column)
+        return keys;
     int64_t seen = keys;
     while (seen > 0 && bias[seen - 1] < hiding)
         seen--;
     return seen > 0 && bias[seen - 1] > likely ? seen : keys;
 }
 
-static int64_t keys_seen(const dpt_scoring *s, int64_t queries, int64_t keys)
+static int64_t keys_seen(const tile *at)
 {
-    if (!s->bias_column)
-        return keys;
+    const dpt_attention *t = &at->a->t;
     int64_t most = 0;
-    for (int64_t row = s->bias_row ? queries - 1 : 0; row >= 0 && most < keys; row--) {
-        int64_t seen = seen_by(s->bias + row * s->bias_row, keys);
+    for (int64_t row = t->bias.row ? at->queries - 1 : 0; row >= 0 && most < t->keys; row--) {
+        int64_t seen = seen_by(at, at->top + row);
         most = seen > most ? seen : most;
     }
     return most;
+}
+
+/* K and V are packed again for each tile, so it is as large as its room, unless smaller ones leave out more keys. */
+static int64_t queries_at_once(const tile *at)
+{
+    const int64_t queries = at->a->t.queries, room = at->a->weights->shape.dims[1];
+    const int64_t few = dpt_even_part(queries, FEWEST_QUERIES, 1);
+    return seen_by(at, few - 1) < seen_by(at, queries - 1) ? few : room;
 }
 
 static void multiply(tile *at, dpt_region c, dpt_side a, dpt_side b, bool adds)
@@ -82,10 +99,8 @@ static void run_tile(tile *at)
     const attention *a = at->a;
     const dpt_attention *t = &a->t;
     const dpt_vector_code *code = dpt_cpu_of(at->device)->code;
-    dpt_scoring scoring = {t->scale, dpt_data(t->bias.tensor), t->bias.row, t->bias.column, t->zeroes_empty_rows};
-    if (scoring.bias)
-        scoring.bias += at->sample * t->bias.sample + at->head * t->bias.head + at->top * t->bias.row;
-    at->keys = keys_seen(&scoring, at->queries, t->keys);
+    const dpt_scoring scoring = {t->scale, bias_of(at, at->top), t->bias.row, t->bias.column, t->zeroes_empty_rows};
+    at->keys = keys_seen(at);
     dpt_region q = queries_of(at, t->q), k = keys_of(at, t->k), v = keys_of(at, t->v);
     dpt_region p = own(a->weights, at->queries, at->keys);
     multiply(at, p, (dpt_side){q}, (dpt_side){k}, false);
@@ -133,8 +148,8 @@ static void run_head(tile at, const tile *next)
     at.wanted_end = wanted + DPT_COUNT(wanted);
     clear(a->dk);
     clear(a->dv);
-    for (; at.top < t->queries; at.top += a->tile) {
-        at.queries = dpt_least(a->tile, t->queries - at.top);
+    for (int64_t most = queries_at_once(&at); at.top < t->queries; at.top += most) {
+        at.queries = dpt_least(most, t->queries - at.top);
         run_tile(&at);
     }
     hand_over(&at, t->dk, a->dk);
@@ -157,11 +172,8 @@ static dpt_tensor *by_thread(dpt_node *node, bool is_wanted, int64_t rows, int64
     return is_wanted ? dpt_scratch(node, DPT_FLOAT, DPT_SHAPE(dpt_cpu_of(node->device)->threads, rows, row), 1) : NULL;
 }
 
-/* K and V are packed again for each tile, so a tile is as large as the cache lets it be; but where each query has a
- * bias of its own, smaller ones can leave out more keys. */
 void dpt_cpu_attention(dpt_node *node)
 {
-    enum { FEWEST_QUERIES = 66, MOST_SCORES = 48 << 10 };
     attention a = {dpt_attention_of(node)};
     const dpt_attention *t = &a.t;
     if (node->status)
@@ -170,10 +182,9 @@ void dpt_cpu_attention(dpt_node *node)
         dpt_add_attention(node, t);
         return;
     }
-    int64_t most = t->bias.row && t->bias.column ? 0 : MOST_SCORES / t->keys, score_row = dpt_odd_lines(t->keys);
-    a.tile = dpt_even_part(t->queries, most > FEWEST_QUERIES ? most : FEWEST_QUERIES, 2);
-    a.weights = by_thread(node, true, a.tile, score_row);
-    a.slopes = by_thread(node, t->dy.tensor, a.tile, score_row);
+    int64_t most = MOST_SCORES / t->keys > FEWEST_QUERIES ? MOST_SCORES / t->keys : FEWEST_QUERIES;
+    a.weights = by_thread(node, true, dpt_even_part(t->queries, most, 1), dpt_odd_lines(t->keys));
+    a.slopes = t->dy.tensor ? dpt_scratch_like(node, a.weights, DPT_FLOAT) : NULL;
     a.dk = by_thread(node, t->dk.tensor, t->keys, t->depth);
     a.dv = by_thread(node, t->dv.tensor, t->keys, t->value_depth);
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &a, sizeof a)});

@@ -153,6 +153,7 @@ static void test_attentions(dpt_type type)
     test_attention((sizes){1, 2, 9, 9, 8, 8}, padded_at_the_start(causal(1, 9, -INFINITY), 9), type);
     test_attention((sizes){1, 2, 150, 150, 3, 3}, causal(1, 150, -0x1.fffffep127), type);
     test_attention((sizes){1, 1, 150, 150, 3, 3}, causal(1, 150, -INFINITY), type);
+    test_attention((sizes){1, 1, 140, 140, 2, 2}, noise(DPT_SHAPE(1, 1, 140, 140)), type);
     test_attention((sizes){1, 1, 131, 530, 2, 3}, NULL, type);
     test_attention((sizes){3, 2, 5, 40, 4, 4}, padded(3, 40), type);
 }
