@@ -14,7 +14,7 @@ static inline void fetch_beyond(const uint16_t *run, int64_t n)
         __builtin_prefetch((const void *)(at + AHEAD_BYTES), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-DPT_VECTORISED void dpt_cpu_read(float *to, const void *from, int type, int64_t step, int64_t n)
+DPT_VECTORISED static void read_run(float *to, const void *from, int type, int64_t step, int64_t n)
 {
     const uint16_t *narrow = from;
     if (step == 0) {
@@ -37,7 +37,7 @@ DPT_VECTORISED void dpt_cpu_read(float *to, const void *from, int type, int64_t 
     }
 }
 
-DPT_VECTORISED void dpt_cpu_write(void *to, const float *values, int type, int64_t step, int64_t n)
+DPT_VECTORISED static void write_run(void *to, const float *values, int type, int64_t step, int64_t n)
 {
     uint16_t *narrow = to;
     if (type == DPT_FLOAT && step == 1) {
@@ -56,4 +56,15 @@ DPT_VECTORISED void dpt_cpu_write(void *to, const float *values, int type, int64
         DPT_LANES (i, n, )
             narrow[i * step] = dpt_narrow(DPT_BF16, values[i]);
     }
+}
+
+/* Clang cannot clone a function that runs.h has already called. */
+void dpt_cpu_read(float *to, const void *from, int type, int64_t step, int64_t n)
+{
+    read_run(to, from, type, step, n);
+}
+
+void dpt_cpu_write(void *to, const float *values, int type, int64_t step, int64_t n)
+{
+    write_run(to, values, type, step, n);
 }

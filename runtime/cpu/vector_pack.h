@@ -11,8 +11,8 @@
     UNROLLED                                                                                                           \
     for (int pair = 0; pair < LANES / 2; pair++) {                                                                     \
         vector *upper = (rows) + pair + (pair & -(bit)), x = upper[0], y = upper[bit];                                 \
-        upper[0] = SHUFFLE(x, y, EACH_LANE (UPPER_LANE, bit));                                                         \
-        upper[bit] = SHUFFLE(x, y, EACH_LANE (LOWER_LANE, bit));                                                       \
+        upper[0] = SHUFFLE(x, y, EACH_LANE(UPPER_LANE, bit));                                                          \
+        upper[bit] = SHUFFLE(x, y, EACH_LANE(LOWER_LANE, bit));                                                        \
     }
 
 INLINE void transpose(vector rows[LANES])
@@ -80,7 +80,7 @@ INLINE void pack_square(dpt_form form, bool is_narrow, const dpt_pack *p, float 
     }
 }
 
-INLINE void pack_as(dpt_form form, bool is_narrow, dpt_pack p)
+SPECIALISED void pack_as(dpt_form form, bool is_narrow, dpt_pack p)
 {
     const int64_t size = is_narrow ? 2 : 4, height = form == DPT_AS_ROW_PAIR ? 2 * LANES : LANES;
     const int64_t width = form == DPT_AS_COLUMN_PAIR ? 2 * LANES : LANES;

@@ -13,6 +13,14 @@ typedef struct {
     int rows, vectors;
 } tile;
 
+/* For a function that is copied for each of its constant arguments. With ASan's checks, the copies take long to
+ * compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define SPECIALISED static __attribute__((noinline, noclone)) TARGET
+#else
+#define SPECIALISED INLINE
+#endif
+
 /* Keeps POINTER in a register, where the compiler would keep each of its offsets, on the stack. */
 #define HOLD(pointer) __asm__("" : "+r"(pointer))
 
@@ -160,7 +168,7 @@ INLINE void fetch_rows(tile t, char *first, int64_t row_bytes, int64_t vector_by
     }
 }
 
-INLINE void multiply_tile(tile t, const dpt_product *p, int64_t top, int64_t left, fetcher *f)
+SPECIALISED void multiply_tile(tile t, const dpt_product *p, int64_t top, int64_t left, fetcher *f)
 {
     vector sums[TILE_ROWS][TILE_VECTORS];
     const int64_t a_stride = p->a_stride;
