@@ -1,9 +1,21 @@
 /* The double's cuDNN: handles. */
-#include "test/cuda/support/cudnn_double.h"
+#include "test/cuda/support/cudnn_graph.h"
 
 const char *cudnnGetErrorString(cudnnStatus_t status)
 {
     return "error";
+}
+
+size_t cudnnGetVersion(void)
+{
+    return has_real_cudnn() ? real_version() : (size_t)double_setting("DPT_DOUBLE_CUDNN_VERSION", 91900);
+}
+
+void cudnnGetLastErrorString(char *message, size_t max_size)
+{
+    *message = 0;
+    if (has_real_cudnn())
+        real_last_error(message, max_size);
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)

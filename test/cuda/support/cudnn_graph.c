@@ -21,18 +21,6 @@ static const struct {
 static const int ranking[] = {5, 6, NO_PLAN, 3, 2, 4, 1};
 enum { ENGINES = sizeof ranking / sizeof *ranking };
 
-size_t cudnnGetVersion(void)
-{
-    return has_real_cudnn() ? real_version() : (size_t)double_setting("DPT_DOUBLE_CUDNN_VERSION", 91900);
-}
-
-void cudnnGetLastErrorString(char *message, size_t max_size)
-{
-    *message = 0;
-    if (has_real_cudnn())
-        real_last_error(message, max_size);
-}
-
 const struct attribute *attribute_of(const descriptor *d, cudnnBackendAttributeName_t name)
 {
     for (int i = 0; i < d->attribute_count; i++)

@@ -1,9 +1,17 @@
-/* What the files of the double's graph API share. */
+/* What the files of the double's cuDNN share. */
 #ifndef DPT_TEST_CUDA_CUDNN_GRAPH_H
 #define DPT_TEST_CUDA_CUDNN_GRAPH_H
 
-#include "test/cuda/support/cudnn_double.h"
+#include "test/cuda/support/double.h"
+#include "test/cuda/support/numbers.h"
 #include "test/support/naive.h"
+
+#include <cudnn.h>
+
+struct cudnnContext {
+    int gpu;
+    cudaStream_t stream;
+};
 
 enum { RANK = 4, MOST_TENSORS = 40, MOST_OPERATIONS = 24, MOST_ATTRIBUTES = 8 };
 

@@ -5,14 +5,13 @@ usage: engines.py BUILD_FOLDER ARGUMENT OF dpt-compile...
 """
 
 import re
+import subprocess
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-
-from agreement import execute
 
 GPUS = {"H100": 9, "A100": 8}
 
@@ -26,6 +25,14 @@ class Served(NamedTuple):
     fused: int  # those among them with a bias or a ReLU
     attentions: int
     attention_gradients: int
+
+
+def execute(*command: object) -> str:
+    """Gives stderr."""
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(re.sub(r"(?m)^(count|double:) .*\n", "", done.stderr))
+    return done.stderr
 
 
 def served(build: Path, *compile_arguments: object) -> Iterator[Served]:
