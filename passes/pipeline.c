@@ -64,11 +64,14 @@ static const struct {
 
     /* Parallelise. Cloning comes last, so that the others see one replica. */
     {"gather-rows", dpt_pass_gather_rows, .needs_runtime = true},
+    {"exchange-rows", dpt_pass_exchange_rows, true, .needs_runtime = true},
     {"sync-batch-norm", dpt_pass_sync_batch_norm},
     {"insert-allreduce", dpt_pass_insert_allreduce, .reaches = DPT_STAGE_REDUCED},
+    {"fuse-scatter", dpt_pass_fuse_scatter, true, .needs_runtime = true}, /* once each term has its last placement */
+    {"shard-optimizer", dpt_pass_shard_optimizer},                        /* where it cannot apply, it still says so */
     {"split-batch", dpt_pass_split_batch, .reaches = DPT_STAGE_SPLIT},
     {"bucket", dpt_pass_bucket, true, .needs_runtime = true},
-    {"shard-optimizer", dpt_pass_shard_optimizer}, /* where it cannot apply, it still says so */
+    {"shard-weights", dpt_pass_shard_weights},
     {"narrow-values", dpt_pass_narrow_values},
     {"insert-broadcast", dpt_pass_insert_broadcast, .reaches = DPT_STAGE_BROADCAST},
     {"clone", dpt_pass_clone, .reaches = DPT_STAGE_CLONED},

@@ -3,11 +3,12 @@
  *   - each value is written once, before it is read, and no state is read after it is overwritten;
  *   - each op gets its inputs as its placement rule needs them, so no partial reaches an update, an output or a state;
  *   - only a partial is reduced, once, and nothing else reads it;
- *   - only an Update reads a sliced gradient or history, and its weights are gathered as that gradient was scattered;
+ *   - only ops that treat each element alone read slices, and weights that are kept whole are gathered again;
  *   - each mean over the batch divides by the global count;
  *   - each device reads only its own values and takes part in every collective, so all wait in the same order;
  *   - every state that a graph reads has been broadcast. */
 #include "compiler/ir/placement.h"
+#include "passes/parallelise/slices.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -64,8 +65,7 @@ static dpt_status check_dataflow(const verifier *v, const dpt_op *op)
         if (!value)
             continue;
         if (v->values[value->id].is_written || value->producer != op ||
-            (value->state && *overwritten(v, value) && !dpt_op_is(op, DPT_OP_BROADCAST) &&
-             !dpt_op_is(op, DPT_OP_ALLGATHER)))
+            (value->state && *overwritten(v, value) && !dpt_op_is(op, DPT_OP_BROADCAST)))
             return dpt_error("'%s' is written twice", value->name);
         v->values[value->id].is_written = true;
         if (value->state)
@@ -114,32 +114,19 @@ static bool is_sliced(const dpt_value *value)
     return value && value->placement == DPT_SLICED;
 }
 
-/* Whether the Allgather's operand INDEX has the place that its gradient had, so that both are cut alike. */
-static bool mirrors_scatter(const dpt_op *gather, size_t index)
+static bool must_be_sliced(const dpt_op *op, size_t index)
 {
-    const dpt_value *weights = gather->inputs[index], *first = dpt_op_subject(gather);
-    const dpt_op *update = weights->producer;
-    if (!is_sliced(weights) || !dpt_op_is(update, DPT_OP_UPDATE) || DPT_OUTPUT(update, "new_w") != weights ||
-        gather->outputs[index]->state != weights->state)
-        return false;
-    const dpt_op *scatter = DPT_INPUT(first->producer, "gradient")->producer;
-    return dpt_op_is(scatter, DPT_OP_REDUCE_SCATTER) && scatter->output_count == gather->input_count &&
-           scatter->outputs[index] == DPT_INPUT(update, "gradient");
+    if (dpt_op_is(op, DPT_OP_UPDATE))
+        return is_sliced(DPT_INPUT(op, "w")) && dpt_op_input_is(op, index, "w h v gradient");
+    return dpt_op_is(op, DPT_OP_ALLGATHER);
 }
 
 static dpt_status check_slices(const dpt_op *op)
 {
-    bool updates_slice = dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(DPT_INPUT(op, "gradient"));
     for (size_t i = 0; i < op->input_count; i++) {
         const dpt_value *value = op->inputs[i];
-        if (!value)
-            continue;
-        if (dpt_op_is(op, DPT_OP_ALLGATHER)) {
-            if (!mirrors_scatter(op, i))
-                return dpt_error("'%s' is not gathered as its gradient was scattered", value->name);
-        } else if (is_sliced(value) != (updates_slice && dpt_op_input_is(op, i, "gradient h v"))) {
+        if (value && is_sliced(value) != must_be_sliced(op, i) && !(i == 0 && dpt_op_takes_slice(op)))
             return dpt_error("'%s' is used both whole and in slices", value->name);
-        }
     }
     return DPT_OK;
 }
@@ -185,7 +172,7 @@ static dpt_status check_graph(verifier *v)
     DPT_FOR (op, graph->ops)
         DPT_TRY(DPT_AT(check_op(v, op), "%s op %zu (%s)", graph->name, op_at, op->type));
     DPT_FOR (op, graph->ops)
-        if (dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(DPT_OUTPUT(op, "new_w")) &&
+        if (dpt_op_is(op, DPT_OP_UPDATE) && is_sliced(DPT_OUTPUT(op, "new_w")) && !DPT_OUTPUT(op, "new_w")->state &&
             !v->values[DPT_OUTPUT(op, "new_w")->id].is_read)
             return dpt_error("'%s' is updated in slices, and never gathered", DPT_OUTPUT(op, "new_w")->name);
     DPT_FOR (output, graph->outputs) {
@@ -218,7 +205,7 @@ static dpt_status verify_broadcast(dpt_model *model)
             if (op->outputs[i] && op->outputs[i]->state)
                 is_shared[op->outputs[i]->state->index] = dpt_op_is(op, DPT_OP_BROADCAST);
     DPT_FOR (state, model->states)
-        if (state->initial && state->type != DPT_HANDLE && !is_shared[state->index])
+        if (state->initial && state->type != DPT_HANDLE && !state->is_sliced && !is_shared[state->index])
             return dpt_error("the state '%s' is not broadcast before its first use", state->name);
     return DPT_OK;
 }

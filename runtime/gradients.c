@@ -38,7 +38,7 @@ static void find_gradient(dpt_gradients *g, const Dpt__Op *update, const Dpt__Va
     int32_t value = walk_back(g, update, dpt_plan_value_bytes(weights));
     if (value < 0)
         return;
-    if (update->device == 0)
+    if (update->device == 0 && weights->placement != DPT__PLACEMENT__SLICED)
         g->values[weights->state] = value + 1;
     if (g->ready_at[update->device] < (int)g->writers[value])
         g->ready_at[update->device] = (int)g->writers[value];
@@ -75,7 +75,9 @@ dpt_gradients *dpt_gradients_find(dpt_arena *arena, dpt_session *session)
             if (op->outputs[i] < 0)
                 continue;
             const Dpt__Value *value = program->values[op->outputs[i]];
-            if (op->device >= 0 && value->state >= 0 && plan->states[value->state]->kind == DPT__STATE__KIND__PARAMETER)
+            bool is_slice = value->placement == DPT__PLACEMENT__SLICED && dpt_plan_op_is(op, DPT_OP_UPDATE);
+            bool is_parameter = value->state >= 0 && plan->states[value->state]->kind == DPT__STATE__KIND__PARAMETER;
+            if (op->device >= 0 && (is_slice || is_parameter))
                 find_gradient(g, op, value);
             g->writers[op->outputs[i]] = at + 1;
         }
@@ -134,7 +136,7 @@ dpt_status dpt_gradients_read(const dpt_gradients *gradients, size_t state, floa
     const char *name = gradients->session->plan->message->states[state]->name;
     int32_t value = gradients->values[state] - 1;
     const dpt_tensor *tensor = value < 0 ? NULL : gradients->step->routines[0].values[value];
-    if (!tensor || tensor->is_sliced || tensor->block != 1 || tensor->type != DPT_FLOAT)
+    if (!tensor || tensor->block != 1 || tensor->type != DPT_FLOAT)
         return dpt_error("this plan holds no whole gradient of '%s'", name);
     if (is_used_up(gradients, value))
         return dpt_error("this net updates '%s' before its last gradient is ready", name);

@@ -106,6 +106,14 @@ dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *inf
     return backend->device.repeat(device, (const char *)routine + updates, run_tasks, &list);
 }
 
+dpt_status dpt_routine_assist(const dpt_routine *routine)
+{
+    DPT_FOR (task, routine->tasks)
+        if (task.is_wait)
+            DPT_TRY(dpt_task_run(&task, routine->device, NULL));
+    return routine->device->shard->backend->device.sync(routine->device);
+}
+
 bool dpt_output_is_scalar(const Dpt__Program *program, size_t index)
 {
     const Dpt__Value *value = program->values[program->outputs[index]->values[0]];

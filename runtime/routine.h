@@ -8,6 +8,8 @@
 typedef struct dpt_bindings {
     dpt_tensor **values; /* by the program's value index: states, and the operands of reduces; otherwise NULL */
     void **reduces;      /* by op index */
+    void ***places;      /* by op index: the `data` of a ReduceScatter's or an Allgather's bucket */
+    struct dpt_storage *storage;
 } dpt_bindings;
 
 typedef struct dpt_routine {
@@ -48,6 +50,8 @@ DPT_MUST_USE dpt_status dpt_routine_upload(const dpt_routine *routine, const voi
 /* Uploads INPUTS, or with NULL finds them in place. Then starts the tasks: those of the update role only if UPDATES. */
 DPT_MUST_USE dpt_status dpt_routine_start(const dpt_routine *routine, const dpt_run_info *info,
                                           const void *const *inputs, bool updates, const dpt_observer *observer);
+/* Takes part in the routine's collectives, and does no other work. */
+DPT_MUST_USE dpt_status dpt_routine_assist(const dpt_routine *routine);
 /* Waits for the device, and reports a label that was out of range. OUT_SCALARS, if given, has a place for each output,
  * and gets those that dpt_output_is_scalar. */
 DPT_MUST_USE dpt_status dpt_routine_finish(const dpt_routine *routine, float *out_scalars);

@@ -209,9 +209,6 @@ static dpt_status load(dpt_session *s)
     s->devices = DPT_NEW(&s->arena, dpt_device, (size_t)shard->devices);
     for (int d = 0; d < shard->devices; d++)
         s->devices[d] = (dpt_device){shard, d, dpt_world_rank(shard->world) * shard->devices + d};
-    shard->slices = dpt_world_size(shard->world);
-    shard->first_slice = dpt_world_rank(shard->world);
-    shard->own_slices = 1;
     DPT_TRY(dpt_team_create(shard->devices, shard->local_devices <= dpt_core_count(), &shard->team));
     shard->timeout_seconds = s->options.world.timeout_seconds;
     shard->interface = s->options.world.interface;
@@ -230,10 +227,11 @@ static dpt_status load(dpt_session *s)
     return DPT_OK;
 }
 
+/* Each shard makes its own slices. */
 static dpt_status initialise(dpt_session *s)
 {
     const dpt_routine *init = s->programs[DPT_INIT_PROGRAM].routines;
-    if (dpt_world_rank(s->shard.world) == 0) {
+    if (dpt_world_rank(s->shard.world) == 0 || s->storage.slice_bytes) {
         DPT_TRY(s->shard.backend->device.enter(s->devices));
         DPT_TRY(dpt_routine_start(init, &(dpt_run_info){dpt_session_seed(s), .batch = -1}, NULL, true, NULL));
         DPT_TRY(dpt_routine_finish(init, NULL));
@@ -352,12 +350,31 @@ dpt_status dpt_session_broadcast_state(dpt_session *session)
 
 bool dpt_session_is_scattered(const dpt_session *session)
 {
-    return session->storage.is_scattered;
+    return session->storage.slice_bytes && dpt_world_size(session->shard.world) > 1;
 }
 
-dpt_status dpt_session_gather_state(dpt_session *session)
+bool dpt_session_scatters(const dpt_session *session, size_t index)
 {
-    return dpt_storage_gather(&session->storage);
+    return dpt_session_is_scattered(session) && session->storage.is_sliced[index];
+}
+
+dpt_status dpt_session_lead(dpt_session *session, dpt_work *work, void *context)
+{
+    return dpt_slices_lead(&session->storage, work, context);
+}
+
+static bool is_learnt(const Dpt__State *state)
+{
+    return state->kind != DPT__STATE__KIND__CONSTANT && state->type == DPT__TYPE__TYPE_FLOAT;
+}
+
+static dpt_status check_finite(const dpt_session *s, const Dpt__State *state, const float *values, size_t size_bytes)
+{
+    for (size_t k = 0; k < size_bytes / sizeof *values; k++)
+        if (!isfinite(values[k]))
+            return dpt_error("'%s' is not finite after update %" PRId64 "; lower the learning rate, or check the data",
+                             state->name, s->iteration);
+    return DPT_OK;
 }
 
 dpt_status dpt_session_copy_state(dpt_session *session, size_t index, dpt_arena *arena, void **out_copy)
@@ -370,21 +387,23 @@ dpt_status dpt_session_copy_state(dpt_session *session, size_t index, dpt_arena 
     float *copy = dpt_arena_alloc(arena, bytes, 1);
     DPT_TRY(dpt_storage_read(&session->storage, index, copy));
     *out_copy = copy;
-    bool is_learnt = state->kind != DPT__STATE__KIND__CONSTANT && state->type == DPT__TYPE__TYPE_FLOAT;
-    for (size_t k = 0; is_learnt && k < bytes / sizeof *copy; k++)
-        if (!isfinite(copy[k]))
-            return dpt_error("'%s' is not finite after update %" PRId64 "; lower the learning rate, or check the data",
-                             state->name, session->iteration);
-    return DPT_OK;
+    return is_learnt(state) ? check_finite(session, state, copy, bytes) : DPT_OK;
 }
 
 dpt_status dpt_session_check_states(dpt_session *session)
 {
-    for (size_t i = 0; i < session->plan->message->n_states; i++) {
-        dpt_arena arena = {0};
-        dpt_status status = dpt_session_copy_state(session, i, &arena, &(void *){NULL});
-        dpt_arena_free(&arena);
-        DPT_TRY(status);
+    enum { CHUNK_BYTES = 4 << 20 };
+    float *chunk = dpt_alloc(CHUNK_BYTES, 1);
+    dpt_status status = DPT_OK;
+    for (size_t i = 0; !status && i < session->plan->message->n_states; i++) {
+        const Dpt__State *state = session->plan->message->states[i];
+        size_t bytes = is_learnt(state) ? dpt_state_bytes(state) : 0;
+        for (size_t offset = 0; !status && offset < bytes; offset += CHUNK_BYTES) {
+            size_t size = bytes - offset < CHUNK_BYTES ? bytes - offset : CHUNK_BYTES;
+            status = dpt_storage_read_part(&session->storage, i, offset, size, chunk);
+            status = status ? status : check_finite(session, state, chunk, size);
+        }
     }
-    return DPT_OK;
+    free(chunk);
+    return status;
 }

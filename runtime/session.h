@@ -74,15 +74,17 @@ bool dpt_session_can_test(const dpt_session *session, size_t index);
 /* Collective. PASS counts the passes of this test before it, which says where in the data it starts. */
 DPT_MUST_USE dpt_status dpt_session_test(dpt_session *session, size_t index, int64_t pass, dpt_result *out_result);
 
-/* By the plan's state index. A write reaches this shard's devices. */
+/* By the plan's state index. A write reaches this shard's devices. A read of a scattered state is collective. */
 DPT_MUST_USE dpt_status dpt_session_read_state(dpt_session *session, size_t index, void *out_data);
 DPT_MUST_USE dpt_status dpt_session_write_state(dpt_session *session, size_t index, const void *data);
 /* Collective. Gives every shard the state of shard 0. */
 DPT_MUST_USE dpt_status dpt_session_broadcast_state(dpt_session *session);
-/* A step of a sharded optimiser leaves its state in slices, which cannot be read or copied until it is gathered. */
+/* Whether other shards keep slices of any state, and of the one at INDEX. */
 bool dpt_session_is_scattered(const dpt_session *session);
-/* Collective, if the state is scattered; otherwise it does nothing. */
-DPT_MUST_USE dpt_status dpt_session_gather_state(dpt_session *session);
+bool dpt_session_scatters(const dpt_session *session, size_t index);
+/* Collective. Shard 0 does WORK, which may read any state, and whose writes of a scattered one reach every shard. The
+ * others serve it their slices until then, and do not learn how it went. */
+DPT_MUST_USE dpt_status dpt_session_lead(dpt_session *session, dpt_work *work, void *context);
 /* A copy of the state at INDEX, in ARENA; NULL for a handle. Fails if a weight is not finite. */
 DPT_MUST_USE dpt_status dpt_session_copy_state(dpt_session *session, size_t index, dpt_arena *arena, void **out_copy);
 /* Fails if that would for any state. */

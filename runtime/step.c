@@ -118,7 +118,6 @@ dpt_status dpt_session_step(dpt_session *session, bool wants_stop, dpt_result *o
     }
     session->is_in_step = false;
     session->iteration++;
-    session->storage.is_scattered = session->storage.has_slices;
     for (size_t i = 0; i < program->n_outputs; i++)
         session->values[i] = session->scalars[i];
     *out_result = dpt_session_result(session, program);

@@ -10,6 +10,16 @@ size_t dpt_state_bytes(const Dpt__State *state)
     return dpt_size_bytes((dpt_type)state->type, &shape);
 }
 
+static size_t slice_bytes(const dpt_storage *s, size_t whole_bytes)
+{
+    return (size_t)dpt_slice_count((int64_t)(whole_bytes / sizeof(float)), dpt_plan_replicas(s->plan)) * sizeof(float);
+}
+
+size_t dpt_state_slice_bytes(const dpt_storage *storage, size_t state)
+{
+    return slice_bytes(storage, dpt_state_bytes(storage->plan->states[state]));
+}
+
 dpt_status dpt_storage_alloc(dpt_storage *storage, int device, size_t size_bytes, void **out_memory)
 {
     dpt_device *owner = &storage->devices[device];
@@ -35,36 +45,32 @@ void dpt_storage_destroy(dpt_storage *storage)
     *storage = (dpt_storage){0};
 }
 
-/* What a run of BYTES takes once it can be cut in equal slices. */
-static size_t pad_for_slices(const dpt_storage *s, size_t bytes)
+/* By state: the memory that it needs. One that an Allgather writes is padded to equal slices. */
+static size_t *measure_states(dpt_storage *s, const Dpt__Program *step)
 {
-    return dpt_align(bytes, (size_t)s->shard->slices * DPT_ALIGNMENT);
-}
-
-static void place_state(dpt_storage *s, size_t state, bool *is_placed)
-{
-    is_placed[state] = true;
-    s->offsets[state] = s->state_bytes;
-    s->state_bytes += dpt_align(dpt_state_bytes(s->plan->states[state]), DPT_ALIGNMENT);
-}
-
-/* The weights of an Allgather lie as their gradients do in their bucket, so that it works in place. */
-static void place_states(dpt_storage *s, const Dpt__Program *step, const bool *is_private, bool wanted)
-{
-    bool *is_placed = DPT_NEW(&s->arena, bool, s->plan->n_states);
+    size_t *sizes = DPT_NEW(&s->arena, size_t, s->plan->n_states);
+    for (size_t i = 0; i < s->plan->n_states; i++)
+        sizes[i] = s->is_sliced[i] ? dpt_state_slice_bytes(s, i) : dpt_state_bytes(s->plan->states[i]);
     for (size_t at = 0; at < step->n_ops; at++) {
         const Dpt__Op *op = step->ops[at];
-        size_t start = s->state_bytes;
-        for (size_t i = 0; dpt_plan_op_is(op, DPT_OP_ALLGATHER) && i < op->n_inputs; i++) {
-            int32_t state = op->inputs[i] < 0 ? -1 : step->values[op->inputs[i]]->state;
-            if (state >= 0 && is_private[state] == wanted && !is_placed[state])
-                place_state(s, (size_t)state, is_placed);
+        for (size_t i = 0; dpt_plan_op_is(op, DPT_OP_ALLGATHER) && i < op->n_outputs; i++) {
+            int32_t state = op->outputs[i] < 0 ? -1 : step->values[op->outputs[i]]->state;
+            if (state >= 0)
+                sizes[state] = dpt_state_slice_bytes(s, (size_t)state) * (size_t)dpt_plan_replicas(s->plan);
         }
-        s->state_bytes = start + pad_for_slices(s, s->state_bytes - start);
     }
-    for (size_t i = 0; i < s->plan->n_states; i++)
-        if (is_private[i] == wanted && !is_placed[i])
-            place_state(s, i, is_placed);
+    return sizes;
+}
+
+static void place_states(dpt_storage *s, const size_t *sizes, const bool *is_private, bool wanted)
+{
+    for (size_t i = 0; i < s->plan->n_states; i++) {
+        size_t *end = s->is_sliced[i] ? &s->slice_bytes : &s->state_bytes;
+        if (is_private[i] == wanted) {
+            s->offsets[i] = *end;
+            *end += dpt_align(sizes[i], DPT_ALIGNMENT);
+        }
+    }
 }
 
 dpt_status dpt_storage_create(const Dpt__Plan *plan, const Dpt__Program *step, dpt_device *devices,
@@ -73,22 +79,27 @@ dpt_status dpt_storage_create(const Dpt__Plan *plan, const Dpt__Program *step, d
     dpt_storage *s = out_storage;
     *s = (dpt_storage){plan, devices->shard, devices};
     s->blocks = DPT_NEW(&s->arena, char *, (size_t)s->shard->devices);
+    s->slice_blocks = DPT_NEW(&s->arena, char *, (size_t)s->shard->devices);
     s->offsets = DPT_NEW(&s->arena, size_t, plan->n_states);
-    s->history_slices = DPT_NEW(&s->arena, dpt_history_slice *, plan->n_states);
+    s->is_sliced = dpt_plan_sliced_states(&s->arena, plan, step);
     bool *is_private = dpt_plan_private_states(&s->arena, plan, step);
     if (!s->shard->backend->device.shares_memory || s->shard->devices == 1)
         memset(is_private, true, plan->n_states);
-    place_states(s, step, is_private, true);
+    const size_t *sizes = measure_states(s, step);
+    place_states(s, sizes, is_private, true);
     s->private_bytes = s->state_bytes;
-    place_states(s, step, is_private, false);
-    for (int d = 0; d < s->shard->devices; d++)
+    place_states(s, sizes, is_private, false);
+    for (int d = 0; d < s->shard->devices; d++) {
         DPT_TRY(dpt_storage_alloc(s, d, d ? s->private_bytes : s->state_bytes, (void **)&s->blocks[d]));
+        if (s->slice_bytes)
+            DPT_TRY(dpt_storage_alloc(s, d, s->slice_bytes, (void **)&s->slice_blocks[d]));
+    }
     return DPT_OK;
 }
 
 static bool is_shared(const dpt_storage *s, size_t state)
 {
-    return s->offsets[state] >= s->private_bytes;
+    return !s->is_sliced[state] && s->offsets[state] >= s->private_bytes;
 }
 
 static dpt_tensor *pinned(dpt_storage *s, const Dpt__Value *value, char *data)
@@ -100,7 +111,8 @@ static dpt_tensor *pinned(dpt_storage *s, const Dpt__Value *value, char *data)
     return tensor;
 }
 
-/* A state's values on one device have the same buffer, so that a kernel can see that it works in place. */
+/* A state's values on one device have the same buffer, so that a kernel can see that it works in place. The init
+ * program makes a sliced state whole in its arena. */
 static dpt_status bind_states(dpt_storage *s, const Dpt__Program *program, dpt_tensor **tensors)
 {
     dpt_buffer **buffers = DPT_NEW(&s->arena, dpt_buffer *, s->plan->n_states * (size_t)s->shard->devices);
@@ -109,9 +121,15 @@ static dpt_status bind_states(dpt_storage *s, const Dpt__Program *program, dpt_t
         if (value->state < 0 || value->device < 0 || value->device >= s->shard->devices)
             continue;
         size_t state = (size_t)value->state;
-        if (dpt_plan_value_bytes(value) != dpt_state_bytes(s->plan->states[state]))
+        bool is_slice = s->is_sliced[state] && program != s->plan->init;
+        if (dpt_plan_value_bytes(value) !=
+                (is_slice ? dpt_state_slice_bytes(s, state) : dpt_state_bytes(s->plan->states[state])) ||
+            (s->is_sliced[state] && s->plan->states[state]->type != DPT__TYPE__TYPE_FLOAT))
             return dpt_error("'%s' does not fit its state; compile the plan again", value->name);
-        tensors[i] = pinned(s, value, s->blocks[is_shared(s, state) ? 0 : value->device] + s->offsets[state]);
+        if (s->is_sliced[state] && !is_slice)
+            continue;
+        char *block = (is_slice ? s->slice_blocks : s->blocks)[is_shared(s, state) ? 0 : value->device];
+        tensors[i] = pinned(s, value, block + s->offsets[state]);
         tensors[i]->is_shared = is_shared(s, state) && s->plan->states[state]->kind != DPT__STATE__KIND__CONSTANT;
         dpt_buffer **buffer = &buffers[(size_t)value->device * s->plan->n_states + state];
         *buffer = tensors[i]->buffer = *buffer ? *buffer : tensors[i]->buffer;
@@ -153,7 +171,7 @@ static dpt_status check_reduce(const dpt_storage *s, const Dpt__Program *program
 
 /* Lays the members out with the deferred ones first. Gives the size of one device's copy. */
 static size_t lay_out(const Dpt__Program *program, const Dpt__Op *op, size_t members, const bool *is_summed,
-                      size_t alignment, size_t *out_offsets, size_t *out_deferred_bytes)
+                      size_t *out_offsets, size_t *out_deferred_bytes)
 {
     size_t bytes = 0;
     for (int summed = false; summed <= true; summed++) {
@@ -161,24 +179,11 @@ static size_t lay_out(const Dpt__Program *program, const Dpt__Op *op, size_t mem
         for (size_t m = 0; m < members; m++) {
             if (is_summed[op->outputs[m]] == summed) {
                 out_offsets[m] = bytes;
-                bytes += dpt_align(dpt_plan_value_bytes(program->values[op->inputs[m]]), alignment);
+                bytes += dpt_align(dpt_plan_value_bytes(program->values[op->inputs[m]]), MEMBER_ALIGNMENT);
             }
         }
     }
     return bytes;
-}
-
-/* Marks the part of SUM, at OFFSET in a bucket of BYTES, that lies in DEVICE's slice of the bucket. */
-static void cut(const dpt_shard *shard, size_t device, size_t offset, size_t bytes, dpt_tensor *sum)
-{
-    int64_t each = (int64_t)(bytes / sizeof(float)) / shard->slices, count = dpt_count(sum);
-    int64_t first =
-        (shard->first_slice + (int64_t)device % shard->own_slices) * each - (int64_t)(offset / sizeof(float));
-    int64_t end = first + each < count ? first + each : count;
-    first = first < 0 ? 0 : first;
-    sum->is_sliced = shard->slices > 1;
-    sum->slice_first = first < end ? first : 0;
-    sum->slice_count = first < end ? end - first : 0;
 }
 
 static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_t at, const bool *is_summed,
@@ -188,11 +193,8 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
     DPT_TRY(check_reduce(s, program, op));
     bool shares = s->shard->backend->device.shares_memory;
     size_t devices = (size_t)s->shard->devices, members = op->n_inputs / devices, deferred_bytes;
-    bool scatters = dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER);
-    size_t *offsets = DPT_NEW(&s->arena, size_t, members),
-           bytes = lay_out(program, op, members, is_summed, scatters ? DPT_ALIGNMENT : MEMBER_ALIGNMENT, offsets,
-                           &deferred_bytes);
-    bytes = scatters ? pad_for_slices(s, bytes) : bytes;
+    size_t *offsets = DPT_NEW(&s->arena, size_t, members);
+    size_t bytes = lay_out(program, op, members, is_summed, offsets, &deferred_bytes);
     dpt_type type = program->values[dpt_plan_input(op, "x")]->type == DPT__TYPE__TYPE_DOUBLE ? DPT_DOUBLE : DPT_FLOAT;
     void **data = DPT_NEW(&s->arena, void *, devices);
     for (size_t d = 0; d < devices; d++) {
@@ -207,75 +209,69 @@ static dpt_status bind_reduce(dpt_storage *s, const Dpt__Program *program, size_
                 pinned(s, program->values[out], (char *)data[shares ? 0 : d] + offsets[m]);
             sum->parts = offsets[m] < deferred_bytes ? (int64_t)devices : 1;
             sum->part_stride = (int64_t)(bytes / sizeof(float));
-            if (scatters)
-                cut(s->shard, d, offsets[m], bytes, sum);
         }
     }
-    dpt_bucket bucket = {data, bytes / dpt_type_size(type), type, deferred_bytes / dpt_type_size(type),
-                         scatters ? DPT_REDUCE_SCATTER : DPT_ALLREDUCE};
+    dpt_bucket bucket = {data, bytes / dpt_type_size(type), type, deferred_bytes / dpt_type_size(type), DPT_ALLREDUCE};
     return s->shard->backend->collectives.create(s->shard, &bucket, &bindings->reduces[at]);
 }
 
-static dpt_status bind_gather(dpt_storage *s, const Dpt__Program *program, size_t at, dpt_bindings *bindings)
+static bool is_own_float(const Dpt__Program *program, int32_t value, size_t device, size_t size_bytes)
+{
+    return value >= 0 && program->values[value]->type == DPT__TYPE__TYPE_FLOAT &&
+           program->values[value]->device == (int)device && dpt_plan_value_bytes(program->values[value]) == size_bytes;
+}
+
+/* Its memory is the routines'. */
+static dpt_status bind_exchange_of_slices(dpt_storage *s, const Dpt__Program *program, size_t at,
+                                          dpt_bindings *bindings)
 {
     const Dpt__Op *op = program->ops[at];
-    DPT_TRY(check_reduce(s, program, op));
-    size_t devices = (size_t)s->shard->devices, members = op->n_inputs / devices, bytes = 0;
-    void **data = DPT_NEW(&s->arena, void *, devices);
-    bool sound = program == s->plan->step;
-    for (size_t i = 0; sound && i < op->n_inputs; i++) {
-        const dpt_tensor *weights = bindings->values[op->inputs[i]];
-        if (i % members == 0) {
-            data[i / members] = dpt_data(weights);
-            bytes = 0;
-        }
-        sound = weights && bindings->values[op->outputs[i]] && dpt_data(weights) == (char *)data[i / members] + bytes;
-        bytes += dpt_align(dpt_plan_value_bytes(program->values[op->inputs[i]]), DPT_ALIGNMENT);
-    }
+    bool gathers = dpt_plan_op_is(op, DPT_OP_ALLGATHER);
+    const int32_t *wholes = gathers ? op->outputs : op->inputs, *slices = gathers ? op->inputs : op->outputs;
+    size_t devices = (size_t)s->shard->devices, replicas = (size_t)dpt_plan_replicas(s->plan);
+    bool sound = op->n_inputs == devices && op->n_outputs == devices && wholes[0] >= 0 &&
+                 devices * (size_t)dpt_world_size(s->shard->world) == replicas;
+    size_t bytes = sound ? dpt_plan_value_bytes(program->values[wholes[0]]) : 0;
+    for (size_t d = 0; sound && d < devices; d++)
+        sound = bytes && is_own_float(program, wholes[d], d, bytes) &&
+                is_own_float(program, slices[d], d, slice_bytes(s, bytes)) &&
+                (program->values[op->outputs[d]]->state < 0 || (gathers && program == s->plan->step));
     if (!sound)
-        return dpt_error("an Allgather does not name each device's weights once; compile the plan again");
-    size_t count = pad_for_slices(s, bytes) / sizeof(float);
-    bool is_idle = s->shard->backend->device.shares_memory && s->shard->slices == 1;
-    dpt_bucket bucket = {data, count, DPT_FLOAT, is_idle ? count : 0, DPT_ALLGATHER};
+        return dpt_error("a collective does not name each device's slice; compile the plan again");
+    bindings->places[at] = DPT_NEW(&s->arena, void *, devices);
+    dpt_bucket bucket = {bindings->places[at], replicas * slice_bytes(s, bytes) / sizeof(float), DPT_FLOAT,
+                         .collective = gathers ? DPT_ALLGATHER : DPT_REDUCE_SCATTER};
     return s->shard->backend->collectives.create(s->shard, &bucket, &bindings->reduces[at]);
 }
 
-/* Of the devices that have the same slice, the first speaks for all. */
-static void note_histories(dpt_storage *s, const Dpt__Program *program, const Dpt__Op *update,
-                           dpt_tensor *const *tensors)
+/* A ScatterAdd into a bucket finds its addend there already. */
+static void bind_addends(const Dpt__Program *program, dpt_tensor **tensors)
 {
-    int32_t sum = dpt_plan_input(update, "gradient"),
-            histories[] = {dpt_plan_input(update, "h"), dpt_plan_input(update, "v")};
-    const dpt_tensor *gradient = sum >= 0 ? tensors[sum] : NULL;
-    if (!gradient || !gradient->is_sliced || update->device < 0 || update->device >= s->shard->own_slices)
-        return;
-    for (size_t i = 0; i < DPT_COUNT(histories); i++) {
-        int32_t state = histories[i] < 0 ? -1 : program->values[histories[i]]->state;
-        if (state < 0 || dpt_state_bytes(s->plan->states[state]) != gradient->buffer->size_bytes)
-            continue;
-        dpt_history_slice *slice = DPT_NEW(&s->arena, dpt_history_slice, 1);
-        *slice = (dpt_history_slice){(size_t)state, (size_t)gradient->slice_first, (size_t)gradient->slice_count,
-                                     update->device, s->history_slices[state]};
-        s->history_slices[state] = slice;
-        s->has_slices = true;
+    for (size_t at = program->n_ops; at-- > 0;) {
+        const Dpt__Op *op = program->ops[at];
+        int32_t addend = dpt_plan_op_is(op, DPT_OP_SCATTER_ADD) ? dpt_plan_input(op, "addend") : -1;
+        int32_t sum = addend < 0 ? -1 : dpt_plan_output(op, "y");
+        if (sum >= 0 && !tensors[addend] && program->values[sum]->state < 0 &&
+            is_own_float(program, addend, (size_t)op->device, dpt_plan_value_bytes(program->values[sum])))
+            tensors[addend] = tensors[sum];
     }
 }
 
 dpt_status dpt_storage_bind(dpt_storage *storage, const Dpt__Program *program, dpt_bindings *out_bindings)
 {
     *out_bindings = (dpt_bindings){DPT_NEW(&storage->arena, dpt_tensor *, program->n_values),
-                                   DPT_NEW(&storage->arena, void *, program->n_ops)};
+                                   DPT_NEW(&storage->arena, void *, program->n_ops),
+                                   DPT_NEW(&storage->arena, void **, program->n_ops), storage};
     DPT_TRY(bind_states(storage, program, out_bindings->values));
     const bool *is_summed = find_summed_values(storage, program, out_bindings->values);
     for (size_t at = 0; at < program->n_ops; at++) {
         const Dpt__Op *op = program->ops[at];
-        if (dpt_plan_op_reduces(op))
+        if (dpt_plan_op_is(op, DPT_OP_ALLREDUCE))
             DPT_TRY(bind_reduce(storage, program, at, is_summed, out_bindings));
-        else if (dpt_plan_op_is(op, DPT_OP_ALLGATHER))
-            DPT_TRY(bind_gather(storage, program, at, out_bindings));
-        else if (dpt_plan_op_is(op, DPT_OP_UPDATE))
-            note_histories(storage, program, op, out_bindings->values);
+        else if (dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER) || dpt_plan_op_is(op, DPT_OP_ALLGATHER))
+            DPT_TRY(bind_exchange_of_slices(storage, program, at, out_bindings));
     }
+    bind_addends(program, out_bindings->values);
     return DPT_OK;
 }
 
@@ -299,16 +295,22 @@ static dpt_status write_bytes(dpt_storage *s, size_t offset, size_t size_bytes, 
     return DPT_OK;
 }
 
+dpt_status dpt_storage_read_part(dpt_storage *storage, size_t state, size_t offset, size_t size_bytes, void *out_data)
+{
+    if (storage->is_sliced[state])
+        return dpt_slices_read(storage, state, offset / sizeof(float), size_bytes / sizeof(float), out_data);
+    return read_bytes(storage, storage->offsets[state] + offset, size_bytes, out_data);
+}
+
 dpt_status dpt_storage_read(dpt_storage *storage, size_t state, void *out_data)
 {
-    if (storage->is_scattered && storage->history_slices[state])
-        return dpt_error("--shard-optimizer keeps '%s' in slices; it is whole only after a save or a checkpoint",
-                         storage->plan->states[state]->name);
-    return read_bytes(storage, storage->offsets[state], dpt_state_bytes(storage->plan->states[state]), out_data);
+    return dpt_storage_read_part(storage, state, 0, dpt_state_bytes(storage->plan->states[state]), out_data);
 }
 
 dpt_status dpt_storage_write(dpt_storage *storage, size_t state, const void *data)
 {
+    if (storage->is_sliced[state])
+        return dpt_slices_write(storage, state, data);
     return write_bytes(storage, storage->offsets[state], dpt_state_bytes(storage->plan->states[state]), data);
 }
 

@@ -10,24 +10,19 @@ typedef struct dpt_allocation {
     size_t size_bytes;
 } dpt_allocation;
 
-/* The elements of an optimiser's history that DEVICE keeps up to date. */
-typedef struct dpt_history_slice {
-    size_t state, first, count;
-    int device;
-    struct dpt_history_slice *next;
-} dpt_history_slice;
-
 /* Each device has one block of state. The first device's holds all; the others' hold just the part that is not shared.
- */
+ * Slices lie in blocks of their own. */
 typedef struct dpt_storage {
     const Dpt__Plan *plan;
     dpt_shard *shard;
     dpt_device *devices;
-    char **blocks;
+    char **blocks, **slice_blocks;
     size_t *offsets; /* by state */
     size_t private_bytes, state_bytes;
-    dpt_history_slice **history_slices; /* by state: this shard's, as a list; NULL for a state that is kept whole */
-    bool has_slices, is_scattered;      /* any such list; and a step has run since they were last gathered */
+    bool *is_sliced;    /* by state */
+    size_t slice_bytes; /* on each device */
+    float *chunk;       /* on the host, for slices on their way */
+    bool is_leading;    /* the other shards do as this one asks */
     DPT_VEC(dpt_allocation) allocations;
     dpt_arena arena;
 } dpt_storage;
@@ -43,14 +38,25 @@ size_t dpt_storage_bytes(const dpt_storage *storage);
 /* Finds PROGRAM's states, and makes its buckets and reduces. */
 DPT_MUST_USE dpt_status dpt_storage_bind(dpt_storage *storage, const Dpt__Program *program, dpt_bindings *out_bindings);
 
-/* These four are for when no device is running. */
+/* The rest are for when no device is running. Reading a sliced state is collective, except under dpt_slices_lead. */
 DPT_MUST_USE dpt_status dpt_storage_read(dpt_storage *storage, size_t state, void *out_data);
+DPT_MUST_USE dpt_status dpt_storage_read_part(dpt_storage *storage, size_t state, size_t offset, size_t size_bytes,
+                                              void *out_data);
 DPT_MUST_USE dpt_status dpt_storage_write(dpt_storage *storage, size_t state, const void *data);
-/* Gives every device of every shard the state of the first device of shard 0. All shards must call it. */
+/* Gives every device of every shard the whole states of the first device of shard 0. All shards must call it. */
 DPT_MUST_USE dpt_status dpt_storage_broadcast(dpt_storage *storage);
-/* Makes each sliced history whole on every device. All shards must call it. */
-DPT_MUST_USE dpt_status dpt_storage_gather(dpt_storage *storage);
+
+/* slices.c, for sliced states. The first two serve the calls above. */
+DPT_MUST_USE dpt_status dpt_slices_read(dpt_storage *storage, size_t state, size_t first, size_t count,
+                                        float *out_data);
+DPT_MUST_USE dpt_status dpt_slices_write(dpt_storage *storage, size_t state, const float *data);
+/* Gives this shard's devices their slices of WHOLE, which is in the first one's memory. */
+DPT_MUST_USE dpt_status dpt_slices_take(dpt_storage *storage, size_t state, const float *whole);
+/* As dpt_session_lead. */
+DPT_MUST_USE dpt_status dpt_slices_lead(dpt_storage *storage, dpt_work *work, void *context);
 
 size_t dpt_state_bytes(const Dpt__State *state);
+/* Of one replica's slice of a state. */
+size_t dpt_state_slice_bytes(const dpt_storage *storage, size_t state);
 
 #endif

@@ -40,6 +40,13 @@ static void take_means(const Dpt__Program *program, int64_t samples, double *val
     }
 }
 
+/* The last round may have no batch for this replica, and still need its slices of the weights. */
+static dpt_status assist(const deal *job, const dpt_routine *routine)
+{
+    int64_t busy = job->batches % job->session->replicas;
+    return busy && routine->device->replica >= busy ? dpt_routine_assist(routine) : DPT_OK;
+}
+
 static dpt_status run_share(void *context, int index)
 {
     const deal *job = context;
@@ -48,9 +55,9 @@ static dpt_status run_share(void *context, int index)
     int64_t rows = routine->program->rows, replica = routine->device->replica;
     dpt_stream_range range = {job->first + replica * rows, s->replicas * rows, rows,
                               (job->batches - replica + s->replicas - 1) / s->replicas};
-    if (!range.batches)
-        return DPT_OK;
     DPT_TRY(s->shard.backend->device.enter(routine->device));
+    if (!range.batches)
+        return assist(job, routine);
     dpt_stream *stream = dpt_loaded_stream(job->loaded, job->loader, index, range);
     dpt_intake *intake = job->loaded->intakes[index];
     float *scalars = s->scalars + (size_t)index * s->most_outputs;
@@ -67,7 +74,7 @@ static dpt_status run_share(void *context, int index)
         add_batch(routine->program, scalars, job->sums + (size_t)index * s->most_outputs);
     }
     dpt_stream_destroy(stream);
-    return status;
+    return status ? status : assist(job, routine);
 }
 
 bool dpt_session_can_test(const dpt_session *session, size_t index)

@@ -51,6 +51,7 @@ typedef struct dpt_state {
     bool always_decays;             /* even if it gets no gradient */
     bool lacks_filler;              /* it starts at 0 only because the net names no filler */
     bool is_fresh;                  /* --weights left it to its filler */
+    bool is_sliced;                 /* each device keeps a slice of it */
     bool is_new_head;               /* --num-labels made it, so --weights leaves it alone */
 } dpt_state;
 

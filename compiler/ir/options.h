@@ -37,7 +37,7 @@ typedef struct dpt_options {
     double lora_alpha;
     bool freeze_bn, forward_only;
 
-    bool sync_bn, no_overlap, shard_optimizer, no_optimize;
+    bool sync_bn, no_overlap, shard_optimizer, shard_weights, no_optimize;
     bool recompute;
     double memory_limit_gb, bytes_to_save; /* the second follows from the first, and is for one device */
     double bucket_size_mb;                 /* negative if not given */

@@ -1,5 +1,6 @@
 #include "compiler/ir/placement.h"
 
+#include "compiler/ir/builder.h"
 #include "compiler/ops/rules.h"
 
 static const char as_weight[] = "it takes a value that has a row for each sample as a weight";
@@ -34,8 +35,7 @@ static void need_whole(placer *p, size_t index)
 }
 
 /* With no split input. A partial passes through one input that the op is linear in, or through all of its terms: a
- * whole term must count once. An Update treats each element alone, so a slice of its gradient gives that slice of its
- * results. */
+ * whole term must count once. Slices give slices, and their sum is a partial. */
 static void place_whole(placer *p)
 {
     const dpt_op *op = p->op;
@@ -56,7 +56,12 @@ static void place_whole(placer *p)
     }
     for (size_t i = 0; i < op->output_count; i++) {
         bool is_whole = dpt_slot_has(op->signature->outputs, i, DPT_WHOLE);
-        p->result.outputs[i] = (dpt_spread){gives ? *gives : is_whole ? DPT_REPLICATED : result, DPT_LEADS};
+        bool sums_slices = result == DPT_SLICED && dpt_slot_has(op->signature->outputs, i, DPT_SUMMED);
+        p->result.outputs[i] = (dpt_spread){gives         ? *gives
+                                            : sums_slices ? DPT_PARTIAL
+                                            : is_whole    ? DPT_REPLICATED
+                                                          : result,
+                                            DPT_LEADS};
         if (op->outputs[i] && p->result.outputs[i].placement == DPT_SPLIT) /* whoever made the op chose where to cut */
             p->result.outputs[i].split = op->outputs[i]->split;
     }
@@ -181,6 +186,23 @@ dpt_placements dpt_graph_place(dpt_graph *graph)
     DPT_FOR (value, graph->values)
         placements.reduced[value->id] &= value->placement == DPT_PARTIAL;
     return placements;
+}
+
+dpt_status dpt_group_partials(dpt_graph *graph, dpt_op *op)
+{
+    dpt_value_list partials = {0}, others = {0};
+    for (size_t i = 0; i < op->input_count; i++) {
+        dpt_value_list *list = op->inputs[i]->placement == DPT_PARTIAL ? &partials : &others;
+        DPT_PUSH(graph->arena, *list, op->inputs[i]);
+    }
+    if (partials.count < 2 || !others.count)
+        return DPT_OK;
+    dpt_builder builder = dpt_builder_for(graph, op);
+    DPT_INPUT(op, "x") = dpt_build(&builder, DPT_OP_SUM, (dpt_values){partials.items, partials.count},
+                                   DPT_OUTPUT(op, "y")->name, DPT_NO_ATTRS);
+    memcpy(&DPT_NTH_INPUT(op, "x", 1), others.items, others.count * sizeof *op->inputs);
+    op->input_count = others.count + 1;
+    return builder.status;
 }
 
 dpt_status dpt_placements_refuse(const dpt_placements *placements, const char *consequence)

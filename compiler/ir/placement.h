@@ -43,6 +43,8 @@ typedef struct dpt_placements {
 
 /* Sets the placement of every value that an op writes, assuming that each need is met. */
 dpt_placements dpt_graph_place(dpt_graph *graph);
+/* Where the Sum OP has terms of both kinds, appends a Sum of its partials for it to read, so one reduce serves. */
+DPT_MUST_USE dpt_status dpt_group_partials(dpt_graph *graph, dpt_op *op);
 /* The error for the `mixer`. CONSEQUENCE goes on from "so". */
 DPT_MUST_USE dpt_status dpt_placements_refuse(const dpt_placements *placements, const char *consequence);
 

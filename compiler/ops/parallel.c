@@ -23,6 +23,7 @@ const dpt_rules dpt_parallel_rules[] = {
     {DPT_OP_UNKNOWN, .follow = follow_unknown},
     {DPT_OP_TAKE_ROWS, dpt_infer_same, GIVES(DPT_SPLIT)},
     {DPT_OP_PAD_ROWS, infer_pad_rows, dpt_follow_order},
+    {DPT_OP_TAKE_SLICE, GIVES(DPT_SLICED)},
     {DPT_OP_STOP_REQUEST, dpt_infer_scalar, GIVES(DPT_PARTIAL)},
     {DPT_OP_ALLREDUCE, GIVES(DPT_REPLICATED)},
     {DPT_OP_REDUCE_SCATTER, GIVES(DPT_SLICED)},

@@ -2,6 +2,8 @@
 
 #include "formats/onnx/model.h"
 
+#include <unistd.h>
+
 const dpt_container_format dpt_plan_format = {"dpt plan", 2, &dpt__plan__descriptor, "compile or copy it again"};
 
 #define REQUIRE(condition)                                                                                             \
@@ -143,7 +145,19 @@ dpt_status dpt_plan_parse(dpt_bytes bytes, dpt_plan *plan)
     plan->tensors = container.tensors.items;
     plan->tensor_count = container.tensors.count;
     plan->checksum = container.checksum;
-    return check_plan(plan->message);
+    DPT_TRY(check_plan(plan->message));
+    if (container.version == 1)
+        dpt_plan_upgrade(container.body);
+    dpt_plan_release(plan, bytes);
+    return DPT_OK;
+}
+
+/* Pages of a file come back if they are read. Others would be lost. */
+void dpt_plan_release(const dpt_plan *plan, dpt_bytes bytes)
+{
+    size_t before = (uintptr_t)bytes.data % (size_t)sysconf(_SC_PAGESIZE);
+    if (bytes.size && (uintptr_t)bytes.data - (uintptr_t)plan->mapped.data < plan->mapped.size)
+        dpt_file_forget((dpt_bytes){bytes.data - before, before + bytes.size});
 }
 
 dpt_status dpt_plan_open(const char *path, dpt_plan *out_plan)
@@ -324,9 +338,18 @@ void dpt_plan_ints(const Dpt__Op *op, const char *name, size_t count, int64_t *o
         out_values[i] = list && list->n_ints == count ? list->ints[i] : (int64_t)default_of(op, name)->number;
 }
 
+bool *dpt_plan_sliced_states(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *step)
+{
+    bool *is_sliced = DPT_NEW(arena, bool, plan->n_states);
+    for (size_t i = 0; i < step->n_values; i++)
+        if (step->values[i]->state >= 0 && step->values[i]->placement == DPT__PLACEMENT__SLICED)
+            is_sliced[step->values[i]->state] = true;
+    return is_sliced;
+}
+
 bool *dpt_plan_private_states(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *step)
 {
-    bool *is_private = DPT_NEW(arena, bool, plan->n_states);
+    bool *is_private = dpt_plan_sliced_states(arena, plan, step);
     for (size_t at = 0; at < step->n_ops; at++) {
         const Dpt__Op *op = step->ops[at];
         for (size_t i = 0; i < op->n_outputs; i++) {

@@ -34,6 +34,10 @@ DPT_MUST_USE dpt_status dpt_plan_write(const char *path, const Dpt__Plan *plan, 
                                        size_t tensor_count);
 /* The model that the plan keeps. Its data points into the plan; the initializers that states hold may have none. */
 DPT_MUST_USE dpt_status dpt_plan_onnx_model(dpt_arena *arena, const dpt_plan *plan, Onnx__ModelProto **out_model);
+/* Says that BYTES, of the plan, will not be read soon, so that they need not stay in memory. */
+void dpt_plan_release(const dpt_plan *plan, dpt_bytes bytes);
+/* upgrade.c. Rewrites what format 2 has retired, in a plan of format 1 whose indices are in range. */
+void dpt_plan_upgrade(Dpt__Plan *plan);
 bool dpt_plan_has_adapters(const Dpt__Plan *plan);
 
 /* Unknown if SHAPE is NULL. */
@@ -68,12 +72,20 @@ int64_t dpt_plan_int(const Dpt__Op *op, const char *name);
 float dpt_plan_float(const Dpt__Op *op, const char *name);
 const char *dpt_plan_text(const Dpt__Op *op, const char *name);
 void dpt_plan_ints(const Dpt__Op *op, const char *name, size_t count, int64_t *out_values);
+/* By state: whether STEP keeps it in slices. */
+bool *dpt_plan_sliced_states(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *step);
 /* By state: whether devices that share memory must each have a copy, because of how STEP writes it. */
 bool *dpt_plan_private_states(dpt_arena *arena, const Dpt__Plan *plan, const Dpt__Program *step);
 
 static inline int64_t dpt_plan_replicas(const Dpt__Plan *plan)
 {
     return (int64_t)plan->devices * plan->shards;
+}
+
+/* The floats in each replica's slice of COUNT. Every slice starts at a multiple of 16 bytes. */
+static inline int64_t dpt_slice_count(int64_t count, int64_t replicas)
+{
+    return (count + 4 * replicas - 1) / (4 * replicas) * 4;
 }
 
 /* Samples in one run of the step, over all devices and shards. */

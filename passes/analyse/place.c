@@ -4,23 +4,6 @@
 #include "compiler/ir/placement.h"
 #include "passes/passes.h"
 
-static dpt_status group_partials(dpt_graph *graph, dpt_op *op)
-{
-    dpt_value_list partials = {0}, others = {0};
-    for (size_t i = 0; i < op->input_count; i++) {
-        dpt_value_list *list = op->inputs[i]->placement == DPT_PARTIAL ? &partials : &others;
-        DPT_PUSH(graph->arena, *list, op->inputs[i]);
-    }
-    if (partials.count < 2 || !others.count)
-        return DPT_OK;
-    dpt_builder builder = dpt_builder_for(graph, op);
-    DPT_INPUT(op, "x") = dpt_build(&builder, DPT_OP_SUM, (dpt_values){partials.items, partials.count},
-                                   DPT_OUTPUT(op, "y")->name, DPT_NO_ATTRS);
-    memcpy(&DPT_NTH_INPUT(op, "x", 1), others.items, others.count * sizeof *op->inputs);
-    op->input_count = others.count + 1;
-    return builder.status;
-}
-
 /* A net may reshape its whole batch into one row, and then mix along it. That divides if each device has whole batches.
  */
 static void choose_groups(dpt_graph *step)
@@ -39,7 +22,7 @@ dpt_status dpt_pass_place(dpt_model *model)
     dpt_op_list ops = dpt_graph_take_ops(step);
     DPT_FOR (op, ops) {
         if (dpt_op_is(op, DPT_OP_SUM))
-            DPT_TRY(group_partials(step, op));
+            DPT_TRY(dpt_group_partials(step, op));
         dpt_graph_append(step, op);
     }
     dpt_placements placements = dpt_graph_place(step);

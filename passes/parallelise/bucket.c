@@ -2,7 +2,7 @@
  * Guarantees few of them: gradients go in buckets, in the order that they finish, and each bucket starts as soon as it
  * is whole, while backward goes on. Between shards they shrink towards the end. What only the log and the running
  * statistics need rides in the last. Ops that read the sums wait at the end. A reduce that the batch itself needs stays
- * where it is. */
+ * where it is, as does a ReduceScatter, which frees its gradient. */
 #include "passes/passes.h"
 
 #include <math.h>
@@ -121,7 +121,8 @@ dpt_status dpt_pass_bucket(dpt_model *model)
                 flush(&urgent, DPT_INPUT(op, "x")->producer->role, op->layer);
             continue;
         }
-        if (early[op_at] || !(is_reduce || follows_late || op->role == DPT_UPDATE || dpt_op_writes_state(op))) {
+        bool waits = dpt_op_is(op, DPT_OP_REDUCE_SCATTER) ? model->options.no_overlap : op->role == DPT_UPDATE;
+        if (early[op_at] || !(is_reduce || follows_late || waits || dpt_op_writes_state(op))) {
             dpt_graph_append(step, op);
             continue;
         }

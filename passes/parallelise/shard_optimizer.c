@@ -1,8 +1,22 @@
-/* Assumes the reduces in their buckets.
- * Guarantees, with --shard-optimizer, that the gradients which only an Update reads leave each Allreduce for a
- * ReduceScatter, and that one Allgather follows the last of their Updates, with the weights in the same order. The
- * runtime cuts both in the same places. Those Updates' histories stay sliced from one step to the next. */
+/* Assumes one Allreduce for each value, straight after its writer.
+ * Guarantees, with --shard-optimizer or --shard-weights, that the Update of each large weight works on slices, keeps
+ * its histories so, and is followed by an Allgather. A gradient that nothing needs whole gets a ReduceScatter in the
+ * place of its Allreduce, in each batch of an update. Its norm is then a partial, which is reduced like any other. */
+#include "compiler/ir/placement.h"
+#include "passes/parallelise/slices.h"
 #include "passes/passes.h"
+
+typedef struct {
+    bool feeds_slices, is_needed_whole;
+} demand;
+
+typedef struct {
+    dpt_model *model;
+    dpt_graph *step;
+    bool *is_chosen;        /* by op index: an Update that is to work on slices */
+    demand *demands;        /* by value id */
+    dpt_op_list unfinished; /* Accumulates of slices that may still be on their way */
+} slicer;
 
 /* By state index. */
 static bool *find_states_read_by_tests(dpt_model *model)
@@ -16,112 +30,183 @@ static bool *find_states_read_by_tests(dpt_model *model)
     return is_read;
 }
 
-/* Nothing else may see the gradient or the histories, nor the new weights before the step is over. */
-static bool can_slice(const dpt_value *gradient, const bool *is_read_by_tests)
+static bool hides_histories(const dpt_op *update, const bool *is_read_by_tests)
 {
-    const dpt_op *update = gradient->last_reader;
-    if (gradient->uses != 1 || !dpt_op_is(update, DPT_OP_UPDATE) || DPT_INPUT(update, "gradient") != gradient)
-        return false;
     for (size_t i = 0; i < update->output_count; i++) {
         const dpt_value *start = *dpt_op_overwritten(update, i), *end = update->outputs[i];
-        if (start && (end->uses != 1 ||
-                      (start != DPT_INPUT(update, "w") && (start->uses != 1 || is_read_by_tests[start->state->index]))))
+        if (start && start != DPT_INPUT(update, "w") &&
+            (start->uses != 1 || end->uses != 1 || is_read_by_tests[start->state->index]))
             return false;
     }
     return true;
 }
 
-static void slice(dpt_value *gradient)
+/* Gives how many it chose. */
+static int64_t choose_updates(slicer *s, const bool *is_large)
 {
-    const dpt_op *update = gradient->last_reader;
-    for (size_t i = 0; i < update->input_count; i++)
-        if (update->inputs[i] && dpt_op_input_is(update, i, "gradient h v"))
-            update->inputs[i]->placement = DPT_SLICED;
-    for (size_t i = 0; i < update->output_count; i++)
-        if (update->outputs[i])
-            update->outputs[i]->placement = DPT_SLICED;
+    const bool *is_read_by_tests = find_states_read_by_tests(s->model);
+    int64_t count = 0;
+    DPT_FOR (op, s->step->ops) {
+        s->is_chosen[op_at] = dpt_op_is(op, DPT_OP_UPDATE) && is_large[DPT_INPUT(op, "w")->state->index] &&
+                              hides_histories(op, is_read_by_tests);
+        count += s->is_chosen[op_at];
+    }
+    return count;
 }
 
-/* Appends a collective for those of REDUCE's operands whose sums have that PLACEMENT, if there are any. */
-static void append_part(dpt_graph *step, const dpt_op *reduce, dpt_op_kind kind, dpt_placement placement)
+static void find_demands(slicer *s)
 {
-    dpt_value_list partials = {0}, sums = {0};
-    for (size_t i = 0; i < reduce->output_count; i++) {
-        if (reduce->outputs[i]->placement == placement) {
-            DPT_PUSH(step->arena, partials, reduce->inputs[i]);
-            DPT_PUSH(step->arena, sums, reduce->outputs[i]);
+    DPT_FOR (output, s->step->outputs)
+        s->demands[output->value->id].is_needed_whole = true;
+    for (size_t at = s->step->ops.count; at-- > 0;) {
+        const dpt_op *op = s->step->ops.items[at];
+        for (size_t i = 0; i < op->input_count; i++) {
+            if (!op->inputs[i])
+                continue;
+            demand *d = &s->demands[op->inputs[i]->id];
+            if (s->is_chosen[at] && dpt_op_input_is(op, i, "gradient"))
+                d->feeds_slices = true;
+            else if (i || !dpt_op_takes_slice(op) || dpt_op_writes_state(op))
+                d->is_needed_whole = true;
+            else if (!dpt_op_is(op, DPT_OP_SUM_SQR_ELEMENTS))
+                d->is_needed_whole |= s->demands[dpt_op_result(op)->id].is_needed_whole;
         }
     }
-    dpt_builder builder = dpt_builder_for(step, reduce);
-    if (sums.count)
-        dpt_build_onto(&builder, kind, (dpt_values){partials.items, partials.count},
-                       (dpt_values){sums.items, sums.count}, DPT_NO_ATTRS);
 }
 
-static void append_gather(dpt_graph *step, const dpt_op *scatter)
+static bool can_scatter(const slicer *s, const dpt_op *reduce)
 {
-    size_t count = scatter->output_count;
-    dpt_value **slices = DPT_NEW(step->arena, dpt_value *, count), **wholes = DPT_NEW(step->arena, dpt_value *, count);
-    for (size_t i = 0; i < count; i++) {
-        slices[i] = DPT_OUTPUT(scatter->outputs[i]->last_reader, "new_w");
-        wholes[i] = dpt_graph_value_like(step, slices[i]);
-        wholes[i]->placement = DPT_REPLICATED;
-        wholes[i]->state = slices[i]->state;
-    }
-    dpt_builder builder = dpt_builder_for(step, scatter);
-    dpt_build_onto(&builder, DPT_OP_ALLGATHER, (dpt_values){slices, count}, (dpt_values){wholes, count}, DPT_NO_ATTRS);
+    const demand *d = dpt_op_is(reduce, DPT_OP_ALLREDUCE) ? &s->demands[dpt_op_result(reduce)->id] : NULL;
+    return d && d->feeds_slices && !d->is_needed_whole;
 }
 
-/* Gives how many Updates it has sliced. */
-static int64_t rewrite(dpt_model *model)
+/* Whether OP accumulates a gradient for a ReduceScatter, and so can accumulate its slices instead. */
+static bool precedes_scatter(const slicer *s, const dpt_op *op)
 {
-    dpt_graph *step = model->step;
-    dpt_graph_count_uses(step);
-    const bool *is_read_by_tests = find_states_read_by_tests(model);
-    size_t *updated = DPT_VALUE_TABLE(step, size_t); /* by a ReduceScatter's first output */
-    int64_t sliced = 0;
-    dpt_op_list ops = dpt_graph_take_ops(step);
-    DPT_FOR (op, ops) {
-        if (dpt_op_is(op, DPT_OP_ALLREDUCE) && op->role == DPT_UPDATE) {
-            for (size_t i = 0; i < op->output_count; i++)
-                if (can_slice(op->outputs[i], is_read_by_tests))
-                    slice(op->outputs[i]);
-            append_part(step, op, DPT_OP_REDUCE_SCATTER, DPT_SLICED);
-            append_part(step, op, DPT_OP_ALLREDUCE, DPT_REPLICATED);
-            continue;
+    return dpt_op_is(op, DPT_OP_ACCUMULATE) && dpt_op_subject(op)->uses == 1 && dpt_op_result(op)->uses == 1 &&
+           can_scatter(s, dpt_op_result(op)->last_reader);
+}
+
+static void finish_accumulating(slicer *s)
+{
+    DPT_FOR (op, s->unfinished)
+        dpt_graph_append(s->step, op);
+    s->unfinished.count = 0;
+}
+
+static dpt_value *add_slicing(slicer *s, const dpt_op *near, dpt_op_kind kind, dpt_value *whole)
+{
+    dpt_builder builder = dpt_builder_for(s->step, near);
+    dpt_value *slice = dpt_value_slice(s->model, dpt_graph_value_like(s->step, whole));
+    dpt_build_onto(&builder, kind, DPT_IN(whole), DPT_IN(slice), DPT_NO_ATTRS);
+    return slice;
+}
+
+/* The Accumulate stands where the runtime waits anyway: before the ReduceScatter that follows more work. */
+static void scatter_each_batch(slicer *s, dpt_op *accumulate)
+{
+    if (!dpt_op_is(s->step->ops.items[s->step->ops.count - 1], DPT_OP_REDUCE_SCATTER))
+        finish_accumulating(s);
+    dpt_value *total = dpt_value_slice(s->model, dpt_op_result(accumulate));
+    DPT_INPUT(accumulate, "x") = add_slicing(s, accumulate, DPT_OP_REDUCE_SCATTER, DPT_INPUT(accumulate, "x"));
+    dpt_op_result(total->last_reader)->replacement = total;
+    DPT_PUSH(s->step->arena, s->unfinished, accumulate);
+}
+
+static void slice_update(slicer *s, dpt_op *update)
+{
+    dpt_value **gradient = &DPT_INPUT(update, "gradient"), *whole = DPT_OUTPUT(update, "new_w");
+    if (*gradient && (*gradient)->placement != DPT_SLICED)
+        *gradient = add_slicing(s, update, DPT_OP_TAKE_SLICE, *gradient);
+    DPT_INPUT(update, "w") = add_slicing(s, update, DPT_OP_TAKE_SLICE, DPT_INPUT(update, "w"));
+    DPT_OUTPUT(update, "new_w") = dpt_graph_value_like(s->step, DPT_INPUT(update, "w"));
+    for (size_t i = 0; i < update->output_count; i++) {
+        if (update->outputs[i] && update->outputs[i]->state) {
+            dpt_value_slice(s->model, *dpt_op_overwritten(update, i));
+            dpt_value_slice(s->model, update->outputs[i])->state->is_sliced = true;
         }
-        dpt_graph_append(step, op);
-        if (!dpt_op_touches(op, DPT_SLICED))
-            continue;
-        const dpt_op *scatter = DPT_INPUT(op, "gradient")->producer;
-        sliced++;
-        if (++updated[dpt_op_result(scatter)->id] == scatter->output_count)
-            append_gather(step, scatter);
     }
-    return sliced;
+    dpt_graph_append(s->step, update);
+    dpt_builder builder = dpt_builder_for(s->step, update);
+    dpt_build_onto(&builder, DPT_OP_ALLGATHER, DPT_IN(DPT_OUTPUT(update, "new_w")), DPT_IN(whole), DPT_NO_ATTRS);
+}
+
+static void scatter(slicer *s, const dpt_op *reduce)
+{
+    dpt_value *sum = dpt_op_result(reduce);
+    if (!sum->replacement)
+        sum->replacement = add_slicing(s, reduce, DPT_OP_REDUCE_SCATTER, dpt_op_subject(reduce));
+}
+
+static dpt_status rewrite(slicer *s, dpt_op *op, bool is_chosen)
+{
+    for (size_t i = 0; i < op->input_count; i++) {
+        if (op->inputs[i] && op->inputs[i]->replacement)
+            op->inputs[i] = op->inputs[i]->replacement;
+        if (op->inputs[i] && op->inputs[i]->placement == DPT_SLICED)
+            finish_accumulating(s);
+    }
+    if (is_chosen) {
+        slice_update(s, op);
+        return DPT_OK;
+    }
+    if (dpt_op_is(op, DPT_OP_SUM))
+        DPT_TRY(dpt_group_partials(s->step, op));
+    if (dpt_op_touches(op, DPT_SLICED) && dpt_op_is(op, DPT_OP_SUM_SQR_ELEMENTS))
+        dpt_op_result(op)->placement = DPT_PARTIAL;
+    else if (dpt_op_touches(op, DPT_SLICED))
+        dpt_value_slice(s->model, dpt_op_result(op));
+    dpt_graph_append(s->step, op);
+    return DPT_OK;
+}
+
+static void tell(dpt_model *model, const char *flag, const bool *is_large, int64_t updates, int64_t scatters)
+{
+    int64_t large = 0;
+    DPT_FOR (state, model->states)
+        large += state->kind == DPT_PARAMETER && is_large[state->index];
+    if (!large)
+        dpt_model_tell(model, &model->notes, "%s finds no parameter large enough to update in slices", flag);
+    if (updates < large)
+        dpt_model_tell(model, &model->notes,
+                       "%s leaves %s of %s large parameters whole, as no fused Update has their histories to itself "
+                       "(an optimiser of several ops, or a net's own under -O0)",
+                       flag, dpt_number_text(large - updates).text, dpt_number_text(large).text);
+    if (scatters < updates)
+        dpt_model_tell(model, &model->notes,
+                       "%s keeps %s of %s large gradients whole, as more than their Update needs them so (LARS, "
+                       "--sync-bn, an output) or they are not reduced",
+                       flag, dpt_number_text(updates - scatters).text, dpt_number_text(updates).text);
+    if (scatters && model->options.no_overlap && model->accumulate == 1)
+        dpt_model_tell(model, &model->notes, "--no-overlap keeps every gradient whole until the backward pass ends");
 }
 
 dpt_status dpt_pass_shard_optimizer(dpt_model *model)
 {
-    const dpt_options *options = &model->options;
-    if (!options->shard_optimizer)
+    if (!model->options.shard_optimizer && !model->options.shard_weights)
         return DPT_OK;
-    const char *obstacle = options->forward_only                ? "in a plan for inference"
-                           : dpt_model_replicas(model) == 1     ? "on one device"
-                           : options->no_optimize               ? "under -O0"
-                           : dpt_equal(options->emit, "caffe2") ? "in a plan for Caffe2"
-                                                                : NULL;
-    if (obstacle) {
-        dpt_model_tell(model, &model->notes, "--shard-optimizer does nothing %s", obstacle);
+    const char *flag = model->options.shard_weights ? "--shard-weights" : "--shard-optimizer";
+    if (dpt_slices_obstacle(model)) {
+        dpt_model_tell(model, &model->notes, "%s does nothing %s", flag, dpt_slices_obstacle(model));
         return DPT_OK;
     }
-    int64_t sliced = rewrite(model), parameters = 0;
-    DPT_FOR (state, model->states)
-        parameters += state->kind == DPT_PARAMETER;
-    if (sliced < parameters)
-        dpt_model_tell(model, &model->notes,
-                       "--shard-optimizer leaves %s of %s parameters with their Allreduce, as more than a fused Update "
-                       "reads their gradients or their state (clipping, LARS, float16, an optimiser of several ops)",
-                       dpt_number_text(parameters - sliced).text, dpt_number_text(parameters).text);
-    return DPT_OK;
+    dpt_graph *step = model->step;
+    dpt_graph_count_uses(step);
+    slicer s = {model, step, DPT_NEW(step->arena, bool, step->ops.count), DPT_VALUE_TABLE(step, demand)};
+    const bool *is_large = dpt_slices_find_large(model);
+    int64_t updates = choose_updates(&s, is_large), scatters = 0;
+    find_demands(&s);
+    dpt_op_list ops = dpt_graph_take_ops(step);
+    DPT_FOR (op, ops) {
+        scatters += can_scatter(&s, op);
+        if (can_scatter(&s, op))
+            scatter(&s, op);
+        else if (precedes_scatter(&s, op))
+            scatter_each_batch(&s, op);
+        else
+            DPT_TRY(rewrite(&s, op, s.is_chosen[op_at]));
+    }
+    dpt_graph_resolve(step);
+    tell(model, flag, is_large, updates, scatters);
+    return dpt_pass_insert_allreduce(model);
 }

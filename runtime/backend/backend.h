@@ -32,9 +32,6 @@ typedef struct dpt_shard {
     dpt_type precision; /* of the plan's products */
     dpt_team *team;
     dpt_world *world;
-    /* A sharded optimiser cuts each bucket in `slices`. Device d has the slice first_slice + d % own_slices. Each shard
-     * has one, unless the back end's `create` says otherwise. */
-    int64_t slices, first_slice, own_slices;
     double timeout_seconds; /* these two are the world's, for a back end with a network of its own */
     const char *interface;
     void *own;            /* the back end's */
@@ -77,18 +74,19 @@ typedef struct dpt_conv {
     dpt_type precision;           /* as in dpt_gemm, for the two of X, W and Y that are read */
 } dpt_conv;
 
-/* After a ReduceScatter, a device need hold only its slice of the sum. An Allgather gives it the other slices. */
+/* After a ReduceScatter, a device need hold only its slice of the sum. An Allgather gives it the other slices. There is
+ * one slice for each replica, in their order. */
 typedef enum { DPT_ALLREDUCE, DPT_REDUCE_SCATTER, DPT_ALLGATHER } dpt_collective;
 
 /* The operands of one collective: the same run of memory on each device, changed in place. */
 typedef struct dpt_bucket {
-    void *const *data; /* by device */
+    void *const *data; /* by device; for all but Allreduce, a device sets its own before it starts */
     size_t count;
     dpt_type type;
-    /* With `shares_memory`, only the first device's copy need hold the sum, and this many elements at its start need
-     * not be summed at all: the updates that read them do that. */
+    /* With `shares_memory`, only the first device's copy need hold an Allreduce's sum, and this many elements at its
+     * start need not be summed at all: the updates that read them do that. */
     size_t deferred;
-    dpt_collective collective; /* for all but Allreduce, `count` is a multiple of the shard's `slices` */
+    dpt_collective collective; /* for all but Allreduce, `count` is a multiple of the replicas */
 } dpt_bucket;
 
 typedef struct dpt_kernel {
@@ -142,7 +140,7 @@ typedef struct dpt_compute_calls {
 } dpt_compute_calls;
 
 /* Collectives over all devices and shards. Every device starts each in the same order, goes on, and waits before it
- * reads the result. What `create` makes lasts until the back end is destroyed. */
+ * reads the result; a second wait does nothing. What `create` makes lasts until the back end is destroyed. */
 typedef struct dpt_collective_calls {
     dpt_status (*create)(dpt_shard *shard, const dpt_bucket *bucket, void **out_reduce);
     dpt_status (*start)(dpt_device *device, void *reduce);
@@ -182,6 +180,8 @@ static inline size_t dpt_slice_start(size_t count, int index, int devices)
     return index >= devices || start > count ? count : start;
 }
 
+/* The bytes of one replica's slice of BUCKET. */
+size_t dpt_bucket_slice_bytes(const dpt_bucket *bucket, const dpt_shard *shard);
 /* Does BUCKET's collective between the shards, on DATA: this shard's copy of it, in host memory. */
 DPT_MUST_USE dpt_status dpt_bucket_exchange(const dpt_bucket *bucket, dpt_world *world, void *data);
 

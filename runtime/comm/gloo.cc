@@ -233,7 +233,7 @@ struct dpt_gloo {
     std::map<std::pair<void *, size_t>, std::unique_ptr<gloo::Algorithm>> verbs_rings;
     std::vector<std::vector<char>> own_addresses, peer_addresses; // TCP's, then any for ibverbs
     size_t tcp_address_bytes = 0;
-    std::vector<float> parts; // what each rank sent for a reduce-scatter
+    std::vector<float> sent, received; // a piece of each rank's part, for a reduce-scatter
     std::string error;
 
     template <typename Work> bool attempt(Work work)
@@ -260,6 +260,28 @@ struct dpt_gloo {
         if (count * sizeof(T) <= 4 << 20)
             options.setAlgorithm(gloo::AllreduceOptions::Algorithm::BCUBE);
         gloo::allreduce(options);
+    }
+
+    // Adds the others' copies of the COUNT floats at DATA + rank * STRIDE to this rank's. Gloo's own reduce-scatter
+    // gives wrong sums when runs follow each other closely, and an all-to-all moves as many bytes.
+    void scatter_piece(float *data, size_t stride, size_t count)
+    {
+        size_t ranks = tcp->size, own = tcp->rank;
+        float *sum = data + own * stride;
+        for (size_t rank = 0; rank < ranks; rank++)
+            std::copy_n(data + rank * stride, count, &sent[rank * count]);
+        if (verbs) { // which serves no all-to-all
+            allreduce(sent.data(), ranks * count);
+            std::copy_n(&sent[own * count], count, sum);
+            return;
+        }
+        gloo::AlltoallOptions options(tcp);
+        options.setInput(sent.data(), ranks * count);
+        options.setOutput(received.data(), ranks * count);
+        gloo::alltoall(options);
+        for (size_t rank = 0; rank < ranks; rank++)
+            if (rank != own)
+                add(sum, sum, &received[rank * count], count);
     }
 
     // Gloo's ibverbs transport serves only its algorithm classes, which register their memory once. Their waits end
@@ -359,22 +381,15 @@ bool dpt_gloo_allreduce(dpt_gloo *gloo, void *data, size_t count, bool doubles)
     });
 }
 
-// Gloo's own reduce-scatter gives wrong sums when runs follow each other closely. An all-to-all moves as many bytes.
+// In pieces, so that a large tensor needs no copy of its own size.
 bool dpt_gloo_reduce_scatter(dpt_gloo *gloo, float *data, size_t part_count)
 {
     return gloo->attempt([&] {
-        size_t ranks = gloo->tcp->size, count = part_count * ranks;
-        if (gloo->verbs) // which serves no all-to-all
-            return gloo->allreduce(data, count);
-        gloo->parts.resize(std::max(gloo->parts.size(), count));
-        gloo::AlltoallOptions options(gloo->tcp);
-        options.setInput(data, count);
-        options.setOutput(gloo->parts.data(), count);
-        gloo::alltoall(options);
-        size_t own = gloo->tcp->rank;
-        for (size_t rank = 0; rank < ranks; rank++)
-            if (rank != own)
-                add(data + own * part_count, data + own * part_count, &gloo->parts[rank * part_count], part_count);
+        size_t ranks = gloo->tcp->size, piece = std::max<size_t>((1 << 20) / ranks, 1 << 14);
+        gloo->sent.resize(ranks * piece);
+        gloo->received.resize(ranks * piece);
+        for (size_t first = 0; first < part_count; first += piece)
+            gloo->scatter_piece(data + first, part_count, std::min(piece, part_count - first));
     });
 }
 

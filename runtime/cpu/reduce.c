@@ -1,6 +1,6 @@
 /* Allreduce in two levels. The devices of a shard each sum a slice into the first one's copy, always in the same order.
- * Then a thread of its own sums that between the shards, while the devices go on. ReduceScatter differs only
- * between the shards, and Allgather has nothing to do within one, whose devices share the weights. */
+ * Then a thread of its own sums that between the shards, while the devices go on. ReduceScatter and
+ * Allgather pass through the first copy too, and each device takes its result from there. */
 #include "runtime/cpu/cpu.h"
 
 #include <pthread.h>
@@ -8,8 +8,8 @@
 
 typedef struct reduce {
     dpt_bucket bucket;
-    atomic_llong ready, summed, exchanged;
-    long long *rounds; /* by device: how often it has started this reduce */
+    atomic_llong ready, summed, exchanged, taken;
+    long long *rounds, *waits; /* by device: how often it has started this reduce, and waited for it */
     struct reduce *next_queued;
 } reduce;
 
@@ -89,6 +89,7 @@ dpt_status dpt_cpu_reduce_create(dpt_shard *shard, const dpt_bucket *bucket, voi
     reduce *r = *out_reduce = DPT_NEW(arena, reduce, 1);
     r->bucket = *bucket;
     r->rounds = DPT_NEW(arena, long long, (size_t)shard->devices);
+    r->waits = DPT_NEW(arena, long long, (size_t)shard->devices);
     return DPT_OK;
 }
 
@@ -111,6 +112,14 @@ DPT_VECTORISED static void sum_slice(const dpt_bucket *bucket, int devices, size
     }
 }
 
+/* From one copy of the bucket to another, unless they are the same. */
+static void copy_slice(const dpt_bucket *bucket, const dpt_device *device, int to, int from)
+{
+    size_t bytes = dpt_bucket_slice_bytes(bucket, device->shard), offset = (size_t)device->replica * bytes;
+    if (bucket->data[to] != bucket->data[from])
+        memcpy((char *)bucket->data[to] + offset, (char *)bucket->data[from] + offset, bytes);
+}
+
 /* No device can finish its slice of a reduce before all have finished the one before, so they are queued in order. */
 dpt_status dpt_cpu_reduce_start(dpt_device *device, void *state)
 {
@@ -123,7 +132,9 @@ dpt_status dpt_cpu_reduce_start(dpt_device *device, void *state)
         return DPT_OK;
     dpt_team_signal(shard->team, &r->ready);
     DPT_TRY(dpt_team_await(shard->team, &r->ready, everyone));
-    if (r->bucket.collective != DPT_ALLGATHER)
+    if (r->bucket.collective == DPT_ALLGATHER)
+        copy_slice(&r->bucket, device, 0, device->index);
+    else
         sum_slice(&r->bucket, shard->devices, first + dpt_slice_start(count, device->index, shard->devices),
                   first + dpt_slice_start(count, device->index + 1, shard->devices));
     if (atomic_fetch_add(&r->summed, 1) + 1 < everyone)
@@ -135,10 +146,29 @@ dpt_status dpt_cpu_reduce_start(dpt_device *device, void *state)
     return DPT_OK;
 }
 
+/* The first device may reuse its copy only once the others have theirs. */
+static dpt_status take_result(dpt_device *device, reduce *r)
+{
+    const dpt_bucket *bucket = &r->bucket;
+    dpt_shard *shard = device->shard;
+    if (bucket->collective == DPT_ALLREDUCE || bucket->data[0] == bucket->data[shard->devices - 1])
+        return DPT_OK;
+    if (device->index == 0)
+        return dpt_team_await(shard->team, &r->taken, r->rounds[0] * (shard->devices - 1));
+    if (bucket->collective == DPT_REDUCE_SCATTER)
+        copy_slice(bucket, device, device->index, 0);
+    else
+        memcpy(bucket->data[device->index], bucket->data[0], bucket->count * sizeof(float));
+    dpt_team_signal(shard->team, &r->taken);
+    return DPT_OK;
+}
+
 dpt_status dpt_cpu_reduce_wait(dpt_device *device, void *state)
 {
     reduce *r = state;
-    if (r->bucket.deferred == r->bucket.count)
+    if (r->bucket.deferred == r->bucket.count || r->waits[device->index] == r->rounds[device->index])
         return DPT_OK;
-    return dpt_team_await(device->shard->team, &r->exchanged, r->rounds[device->index]);
+    r->waits[device->index] = r->rounds[device->index];
+    DPT_TRY(dpt_team_await(device->shard->team, &r->exchanged, r->rounds[device->index]));
+    return take_result(device, r);
 }

@@ -140,12 +140,12 @@ dpt_status dpt_nccl_create(dpt_cuda *cuda)
     return end_group(cuda, status);
 }
 
-/* In place. Where Gloo cuts the slices, each GPU of a shard needs the shard's whole sum. */
+/* In place. Where ranks and slices differ, a sum serves for all three. */
 static dpt_status queue_on_gpu(const dpt_cuda *cuda, const dpt_bucket *bucket, int g)
 {
     const dpt_gpu *gpu = &cuda->gpus[g];
     float *whole = bucket->data[g];
-    if (bucket->collective == DPT_ALLREDUCE || cuda->uses_gloo)
+    if (bucket->collective == DPT_ALLREDUCE || !cuda->has_rank_each)
         return NCCL(ncclAllReduce, whole, whole, bucket->count, bucket->type == DPT_DOUBLE ? ncclDouble : ncclFloat,
                     ncclSum, gpu->nccl, gpu->comm.stream);
     size_t each = bucket->count / (size_t)cuda->ranks;
@@ -157,7 +157,7 @@ static dpt_status queue_on_gpu(const dpt_cuda *cuda, const dpt_bucket *bucket, i
 
 dpt_status dpt_nccl_queue(dpt_cuda *cuda, const dpt_bucket *bucket)
 {
-    if (cuda->ranks == 1 || (cuda->uses_gloo && bucket->collective == DPT_ALLGATHER))
+    if (cuda->ranks == 1)
         return DPT_OK;
     cuda->has_collectives = true;
     pthread_mutex_lock(&cuda->talking);

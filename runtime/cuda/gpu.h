@@ -73,6 +73,7 @@ typedef struct dpt_cuda {
     double flops;                 /* of the products that the first device has loaded */
     int first_rank, ranks;        /* in NCCL */
     bool uses_gloo;               /* between shards; NCCL then works only within one */
+    bool has_rank_each;           /* each device of the job is a rank, so NCCL cuts slices as the plan does */
     bool uses_graphs;
     atomic_bool has_collectives; /* one has been queued */
     struct dpt_cuda_watchdog *watchdog;

@@ -78,8 +78,7 @@ static dpt_status take_gpus(dpt_cuda *cuda, const ordinals *offered)
     return DPT_OK;
 }
 
-/* NCCL refuses two ranks on one GPU, so it joins the shards only if no two of them share one. A sharded
- * optimiser then has a slice for each GPU, and otherwise one for each shard. */
+/* NCCL refuses two ranks on one GPU, so it joins the shards only if no two of them share one. */
 static dpt_status choose_route(dpt_cuda *cuda)
 {
     dpt_shard *shard = cuda->shard;
@@ -99,11 +98,8 @@ static dpt_status choose_route(dpt_cuda *cuda)
         cuda->ranks = cuda->gpu_count;
         cuda->first_rank = 0;
         cuda->uses_graphs = false;
-    } else {
-        shard->slices = cuda->ranks;
-        shard->first_slice = cuda->first_rank;
-        shard->own_slices = cuda->gpu_count;
     }
+    cuda->has_rank_each = !cuda->uses_gloo && (size_t)cuda->ranks == all;
     return DPT_OK;
 }
 

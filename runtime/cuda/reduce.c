@@ -6,10 +6,10 @@
 typedef struct dpt_cuda_reduce {
     dpt_bucket bucket;
     size_t size_bytes;
-    cudaEvent_t *ready; /* by device: its copy is written */
-    cudaEvent_t *done;  /* by GPU */
-    void *pinned;       /* for Gloo */
-    long long *rounds;  /* by device: how often it has started this reduce */
+    cudaEvent_t *ready;        /* by device: its copy is written */
+    cudaEvent_t *done;         /* by GPU */
+    void *pinned;              /* for Gloo */
+    long long *rounds, *waits; /* by device: how often it has started this reduce, and waited for it */
     atomic_llong arrived, queued, exchanged;
 } reduce;
 
@@ -22,6 +22,7 @@ dpt_status dpt_cuda_reduce_create(dpt_shard *shard, const dpt_bucket *bucket, vo
     r->ready = DPT_NEW(&cuda->arena, cudaEvent_t, (size_t)shard->devices);
     r->done = DPT_NEW(&cuda->arena, cudaEvent_t, (size_t)cuda->gpu_count);
     r->rounds = DPT_NEW(&cuda->arena, long long, (size_t)shard->devices);
+    r->waits = DPT_NEW(&cuda->arena, long long, (size_t)shard->devices);
     DPT_PUSH(&cuda->arena, cuda->reduces, r);
     for (int d = 0; d < shard->devices; d++) {
         DPT_TRY(DPT_CUDA(cudaSetDevice, cuda->replicas[d].gpu->ordinal));
@@ -41,7 +42,7 @@ void dpt_cuda_reduce_destroy(const dpt_cuda *cuda, reduce *r)
     cudaFreeHost(r->pinned);
 }
 
-/* Sums the copies on GPU G into its leading device's. Before an Allgather they already have the same slice. */
+/* Sums the copies on GPU G into its leading device's. */
 static dpt_status gather(const dpt_cuda *cuda, const reduce *r, int g)
 {
     const dpt_gpu *gpu = &cuda->gpus[g];
@@ -54,7 +55,7 @@ static dpt_status gather(const dpt_cuda *cuda, const reduce *r, int g)
                          .wide = r->bucket.type == DPT_DOUBLE,
                          .p = {r->bucket.data[g], r->bucket.data[d]},
                          .traffic = {3 * r->bucket.count * dpt_type_size(r->bucket.type)}};
-        if (d != g && r->bucket.collective != DPT_ALLGATHER)
+        if (d != g)
             DPT_TRY(
                 dpt_cuda_status(DPT_WATCHED(dpt_cuda_launch(&gpu->comm, DPT_F_add_into, &args)), "cudaLaunchKernel"));
     }
@@ -74,6 +75,18 @@ static dpt_status deliver(const dpt_cuda *cuda, const reduce *r, int g)
     return DPT_CUDA(cudaEventRecord, r->done[g], stream);
 }
 
+/* So that the sum of the devices' copies is the whole. */
+static dpt_status clear_other_slices(const dpt_device *device, const reduce *r)
+{
+    cudaStream_t stream = dpt_replica_of(device)->compute.stream;
+    size_t bytes = dpt_bucket_slice_bytes(&r->bucket, device->shard), first = (size_t)device->replica * bytes;
+    char *data = r->bucket.data[device->index];
+    if (first)
+        DPT_TRY(DPT_CUDA(cudaMemsetAsync, data, 0, first, stream));
+    size_t rest = r->size_bytes - first - bytes;
+    return rest ? DPT_CUDA(cudaMemsetAsync, data + first + bytes, 0, rest, stream) : DPT_OK;
+}
+
 /* The device that queues one reduce has yet to reach the next, so they are queued in order, and one at a time.
  *
  * NCCL launches GPU by GPU. A call from another thread in between could wait for the first GPU, to load a kernel or for
@@ -84,6 +97,8 @@ dpt_status dpt_cuda_reduce_start(dpt_device *device, void *state)
     dpt_cuda *cuda = dpt_cuda_of(device);
     const dpt_replica *self = dpt_replica_of(device);
     long long everyone = ++r->rounds[device->index] * device->shard->devices;
+    if (r->bucket.collective == DPT_ALLGATHER && !cuda->has_rank_each)
+        DPT_TRY(clear_other_slices(device, r));
     DPT_TRY(DPT_CUDA(cudaEventRecord, r->ready[device->index], self->compute.stream));
     if (atomic_fetch_add(&r->arrived, 1) + 1 < everyone)
         return cuda->ranks > 1 ? dpt_team_await(device->shard->team, &r->queued, r->rounds[device->index]) : DPT_OK;
@@ -116,6 +131,9 @@ dpt_status dpt_cuda_reduce_wait(dpt_device *device, void *state)
     reduce *r = state;
     const dpt_cuda *cuda = dpt_cuda_of(device);
     cudaStream_t stream = dpt_replica_of(device)->compute.stream;
+    if (r->waits[device->index] == r->rounds[device->index])
+        return DPT_OK;
+    r->waits[device->index] = r->rounds[device->index];
     DPT_TRY(dpt_team_await(device->shard->team, &r->queued, r->rounds[device->index]));
     DPT_TRY(DPT_CUDA(cudaStreamWaitEvent, stream, r->done[device->index % cuda->gpu_count], 0));
     return cuda->uses_gloo ? exchange(device, r) : DPT_OK;

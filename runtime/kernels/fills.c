@@ -140,18 +140,23 @@ static void constant_fill(dpt_node *node)
 typedef struct {
     dpt_tensor *to;
     dpt_bytes from;
+    const dpt_plan *plan; /* set if it runs only once */
 } upload;
 
 static dpt_status run_upload(void *state, dpt_device *device)
 {
     const upload *u = state;
-    return device->shard->backend->device.upload(device, dpt_data(u->to), u->from.data, u->from.size);
+    DPT_TRY(device->shard->backend->device.upload(device, dpt_data(u->to), u->from.data, u->from.size));
+    if (u->plan)
+        dpt_plan_release(u->plan, u->from);
+    return DPT_OK;
 }
 
 static void given_fill(dpt_node *node)
 {
     upload *u = DPT_NEW(node->arena, upload, 1);
     u->to = dpt_output(node, "y", 1);
+    u->plan = dpt_node_initialises(node) ? node->plan : NULL;
     uint64_t index = (uint64_t)dpt_plan_int(node->op, "tensor");
     if (index < node->plan->tensor_count)
         u->from = node->plan->tensors[index];

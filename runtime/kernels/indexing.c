@@ -180,6 +180,7 @@ static void slice(dpt_node *node)
 /* The variant says whether it scatters. */
 static void by_index(dpt_node *node)
 {
+    dpt_tensor *addend = node->variant ? dpt_optional_input(node, "addend", 1) : NULL;
     dpt_tensor *x = dpt_input(node, "x", 1), *index = dpt_input(node, "index", 1), *y = dpt_output(node, "y", 1);
     if (node->status)
         return;
@@ -195,7 +196,10 @@ static void by_index(dpt_node *node)
                         (int)dpt_type_size(x->type),
                         node->index};
     if (node->variant) {
-        dpt_add_fill(node, y, 0);
+        if (addend)
+            dpt_add_copy(node, y, addend);
+        else
+            dpt_add_fill(node, y, 0);
         DPT_LAUNCH(node, scatter_add, DPT_WITH(((dpt_args){s.tables, s.picks, table[2]}), s), y, x, index);
     } else {
         DPT_LAUNCH_ID(node, x->type == DPT_FLOAT && s.index_columns == 1 ? DPT_F_gather_floats : DPT_F_gather,

@@ -84,6 +84,16 @@ static void take_rows(dpt_node *node)
                      share.width);
 }
 
+static void take_slice(dpt_node *node)
+{
+    dpt_tensor *x = dpt_input(node, "x", 1), *y = dpt_output(node, "y", 1);
+    int64_t count = dpt_count(y), first = node->device->replica * count, left = dpt_count(x) - first;
+    if (left < count)
+        dpt_add_fill(node, y, 0);
+    if (left > 0)
+        dpt_add_row_copy(node, y, count, dpt_part(node, x, first, 1), count, 1, left < count ? left : count);
+}
+
 static void pad_rows(dpt_node *node)
 {
     dpt_tensor *x = dpt_input(node, "x", 1), *y = dpt_output(node, "y", 1);
@@ -147,6 +157,7 @@ const dpt_kernel dpt_tensor_kernels[] = {
     {DPT_OP_NCHW2NHWC, to_channels_last, 0, DPT_TAKES_NARROW},
     {DPT_OP_CAST, cast},
     {DPT_OP_TAKE_ROWS, take_rows},
+    {DPT_OP_TAKE_SLICE, take_slice},
     {DPT_OP_PAD_ROWS, pad_rows},
     {DPT_OP_CONCAT, concat_or_split, true, DPT_TAKES_NARROW},
     {DPT_OP_SPLIT, concat_or_split, false, DPT_TAKES_NARROW},

@@ -208,7 +208,7 @@ static update_settings settings_of_update(dpt_node *node, const dpt_tensor *grad
                              .part_stride = gradient ? gradient->part_stride : 0};
 }
 
-/* Of a sliced gradient, only that slice is updated. Devices that keep the weights once divide the work further. */
+/* Devices that keep the weights once divide the work. */
 static void update(dpt_node *node)
 {
     dpt_tensor *w = dpt_kept(node, "w", "new_w"), *h = dpt_kept(node, "h", "new_h"), *v = dpt_kept(node, "v", "new_v");
@@ -217,11 +217,9 @@ static void update(dpt_node *node)
     dpt_tensor *skip = dpt_optional_input(node, "skip", 1);
     update_settings s = settings_of_update(node, gradient);
     int index = w->is_shared ? node->device->index : 0, devices = w->is_shared ? node->device->shard->devices : 1;
-    bool is_sliced = gradient && gradient->is_sliced;
-    size_t count = (size_t)(is_sliced ? gradient->slice_count : dpt_count(w));
+    size_t count = (size_t)dpt_count(w);
     int64_t first = (int64_t)dpt_slice_start(count, index, devices);
     int64_t own = (int64_t)dpt_slice_start(count, index + 1, devices) - first;
-    first += is_sliced ? gradient->slice_first : 0;
     if (own)
         DPT_LAUNCH(node, update, DPT_WITH((dpt_args){.columns = own}, s), dpt_part(node, w, first, own),
                    dpt_part(node, h, first, own), dpt_part(node, v, first, own), dpt_part(node, gradient, first, own),

@@ -132,6 +132,8 @@ static dpt_status read_blob(dpt_runner *r, const char *name, void *out_data, siz
 {
     dpt_bound_blob *bound;
     DPT_TRY(find(r, name, ANY, out_data, size_bytes, &bound));
+    if (KEPT >> bound->blob.kind & 1 && r->stage == DPT_IN_STEP && dpt_session_scatters(r->session, bound->index))
+        return dpt_error("the shards keep '%s' in slices, so it can be read only between steps", name);
     if (KEPT >> bound->blob.kind & 1)
         return dpt_session_read_state(r->session, bound->index, out_data);
     if (bound->fed)

@@ -29,6 +29,8 @@ static dpt_status follow_layers(dpt_callbacks *c, dpt_device *device, const dpt_
     const Dpt__Op *last = c->open_layer, *op = task->op;
     if (op && last && op->role == last->role && dpt_equal(op->layer, last->layer))
         return DPT_OK;
+    if (op && op->role != DPT__ROLE__UPDATE && dpt_plan_op_is(op, DPT_OP_ALLGATHER)) /* of a later layer's weights */
+        return DPT_OK;
     if (op && (task->is_wait || op->role == DPT__ROLE__UPDATE || dpt_plan_op_is(op, DPT_OP_STOP_REQUEST)))
         op = NULL;
     if (op || last)

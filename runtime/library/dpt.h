@@ -73,7 +73,7 @@ int dpt_step(dpt_runner *runner, const dpt_scalars **out_scalars);
 int dpt_test(dpt_runner *runner, size_t index, const dpt_scalars **out_scalars);
 
 /* Shard 0 writes the weights (.onnx, .pb, .caffemodel or .safetensors), or a checkpoint. Other shards write nothing,
- * but must make the same call if the plan has --shard-optimizer. */
+ * but must make the same call if the plan has --shard-optimizer or --shard-weights. */
 int dpt_save(dpt_runner *runner, const char *path);
 int dpt_snapshot(dpt_runner *runner, const char *path);
 /* Collective. Goes on from a checkpoint, which shard 0 reads. */

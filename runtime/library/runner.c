@@ -238,32 +238,44 @@ int dpt_test(dpt_runner *runner, size_t index, const dpt_scalars **out_scalars)
     return DPT_CALL(runner, DPT_IDLE, test(runner, index, out_scalars));
 }
 
-static dpt_status save(dpt_runner *r, const char *path, bool is_snapshot)
+typedef struct {
+    dpt_runner *runner;
+    const char *path;
+    int64_t iteration; /* of a checkpoint, once it is restored */
+} file_job;
+
+static dpt_status write_snapshot(void *context)
 {
-    if (!path)
-        return dpt_error("the path is NULL");
-    DPT_TRY(dpt_session_gather_state(r->session));
-    if (dpt_rank(r))
-        return DPT_OK;
-    if (is_snapshot)
-        return dpt_snapshot_write(r->session, path);
-    DPT_TRY(dpt_weights_check(path, &r->plan));
-    return dpt_snapshot_save_weights(r->session, path);
+    const file_job *job = context;
+    return dpt_snapshot_write(job->runner->session, job->path);
+}
+
+static dpt_status write_weights(void *context)
+{
+    const file_job *job = context;
+    DPT_TRY(dpt_weights_check(job->path, &job->runner->plan));
+    return dpt_snapshot_save_weights(job->runner->session, job->path);
+}
+
+static dpt_status save(dpt_runner *r, const char *path, dpt_work *write)
+{
+    return path ? dpt_session_lead(r->session, write, &(file_job){r, path}) : dpt_error("the path is NULL");
 }
 
 int dpt_save(dpt_runner *runner, const char *path)
 {
-    return DPT_CALL(runner, DPT_AT_START, save(runner, path, false));
+    return DPT_CALL(runner, DPT_AT_START, save(runner, path, write_weights));
 }
 
 int dpt_snapshot(dpt_runner *runner, const char *path)
 {
-    return DPT_CALL(runner, DPT_AT_START, save(runner, path, true));
+    return DPT_CALL(runner, DPT_AT_START, save(runner, path, write_snapshot));
 }
 
-/* Sets OUT_ITERATION only if it succeeds. */
-static dpt_status read_checkpoint(dpt_runner *r, const char *path, int64_t *out_iteration)
+static dpt_status read_checkpoint(void *context)
 {
+    file_job *job = context;
+    const char *path = job->path;
     if (!path)
         return dpt_error("the path is NULL");
     dpt_bytes bytes;
@@ -271,9 +283,9 @@ static dpt_status read_checkpoint(dpt_runner *r, const char *path, int64_t *out_
     dpt_arena arena = {0};
     dpt_checkpoint checkpoint;
     dpt_status status = dpt_checkpoint_parse(&arena, bytes, &checkpoint);
-    status = status ? status : dpt_snapshot_load(r->session, &checkpoint);
+    status = status ? status : dpt_snapshot_load(job->runner->session, &checkpoint);
     if (!status)
-        *out_iteration = checkpoint.iteration;
+        job->iteration = checkpoint.iteration;
     dpt_arena_free(&arena);
     dpt_file_unmap(&bytes);
     return DPT_AT(status, "%s", path);
@@ -281,8 +293,9 @@ static dpt_status read_checkpoint(dpt_runner *r, const char *path, int64_t *out_
 
 static dpt_status restore(dpt_runner *r, const char *path)
 {
-    int64_t iteration = -1;
-    dpt_status status = dpt_rank(r) ? DPT_OK : read_checkpoint(r, path, &iteration);
+    file_job job = {r, path, -1};
+    dpt_status status = dpt_session_lead(r->session, read_checkpoint, &job);
+    int64_t iteration = job.iteration;
     dpt_status shared = dpt_world_broadcast(dpt_session_world(r->session), &iteration, sizeof iteration);
     DPT_TRY(dpt_status_first(status, dpt_runner_guard(r, shared)));
     if (iteration < 0)

@@ -9,9 +9,12 @@
 typedef struct {
     dpt_lowering lowering;
     dpt_node node;
-    int32_t *reduce_of; /* by value index: one more than the index of the op that sums it */
-    bool *is_pending;   /* by op index: started and not yet waited for */
-    bool is_updating;   /* devices are writing their slices of shared weights */
+    int32_t *reduce_of;       /* by value index: one more than the index of the op that sums it */
+    bool *is_pending;         /* by op index: started and not yet waited for */
+    dpt_tensor **wholes;      /* by op index: what a ReduceScatter or an Allgather works in */
+    DPT_VEC(size_t) scatters; /* the last run of ReduceScatters, by their op indices */
+    bool has_worked;          /* since then */
+    bool is_updating;         /* devices are writing their slices of shared weights */
 } builder;
 
 static dpt_status run_reduce_start(void *reduce, dpt_device *device)
@@ -38,6 +41,8 @@ static void wait_for(builder *b, size_t op_index)
     dpt_node node = b->node;
     node.op = b->lowering.routine->program->ops[op_index];
     dpt_add_task(&node, (dpt_task){run_reduce_wait, .state = b->lowering.bindings->reduces[op_index], .is_wait = true});
+    if (b->wholes[op_index])
+        dpt_slices_finish(&node, b->wholes[op_index]);
 }
 
 static void await_inputs(builder *b, const Dpt__Op *op)
@@ -59,6 +64,32 @@ static void add_reduce(builder *b)
         b->lowering.tensors[op->outputs[i]] = bindings->values[op->outputs[i]];
         b->reduce_of[op->outputs[i]] = b->node.index + 1;
     }
+}
+
+/* A whole gradient is held until its ReduceScatter is waited for. So that overlaps only the work on the next ones. */
+static void limit_scatters(builder *b)
+{
+    if (b->has_worked) {
+        DPT_FOR (earlier, b->scatters)
+            wait_for(b, earlier);
+        b->scatters.count = 0;
+    }
+    b->has_worked = false;
+    DPT_PUSH(b->node.arena, b->scatters, (size_t)b->node.index);
+}
+
+static void add_exchange_of_slices(builder *b)
+{
+    dpt_node *node = &b->node;
+    int32_t result = node->op->outputs[node->device->index];
+    const dpt_tensor *state = b->lowering.bindings->values[result];
+    if (dpt_plan_op_is(node->op, DPT_OP_REDUCE_SCATTER))
+        limit_scatters(b);
+    else if (state && state->is_shared) /* the others may still be reading the old weights */
+        dpt_add_task(node, (dpt_task){run_barrier, .is_wait = true});
+    b->wholes[node->index] = dpt_slices_start(node);
+    b->is_pending[node->index] = true;
+    b->reduce_of[result] = node->index + 1;
 }
 
 static bool touches_shared(const builder *b, const int32_t *values, size_t count)
@@ -86,9 +117,10 @@ static dpt_status add_op(builder *b)
     dpt_node *node = &b->node;
     await_inputs(b, node->op);
     if (b->lowering.bindings->reduces[node->index]) {
-        add_reduce(b);
-        return DPT_OK;
+        (b->lowering.bindings->places[node->index] ? add_exchange_of_slices : add_reduce)(b);
+        return node->status;
     }
+    b->has_worked = true;
     node->signature = dpt_plan_signature(node->op);
     dpt_kernel kernel = dpt_kernel_find(node->device->shard, node->signature->kind);
     if (!kernel.prepare)
@@ -99,6 +131,8 @@ static dpt_status add_op(builder *b)
     node->asked = DPT_NEW(node->arena, dpt_tensor *, node->op->n_inputs);
     kernel.prepare(node);
     dpt_node_finish(node);
+    if (dpt_node_initialises(node))
+        dpt_slices_deal(node);
     return node->status;
 }
 
@@ -172,6 +206,7 @@ dpt_status dpt_routine_create(const dpt_plan *plan, const Dpt__Program *program,
         {.plan = plan, .device = device, .arena = arena, .lowering = &b.lowering},
         DPT_NEW(arena, int32_t, program->n_values),
         DPT_NEW(arena, bool, program->n_ops),
+        DPT_NEW(arena, dpt_tensor *, program->n_ops),
     };
     out_routine->values = b.lowering.tensors;
     bind_starting_values(&b);

@@ -27,6 +27,13 @@ void dpt_node_finish(dpt_node *node);
  * of their `first`. Returns the bytes needed. */
 size_t dpt_pack_buffers(dpt_buffer *const *buffers, size_t count);
 
+/* slices.c. The first starts NODE's ReduceScatter or Allgather, and gives the tensor that it works in. The second
+ * follows the wait, with NODE's index that of the op which waits. */
+dpt_tensor *dpt_slices_start(dpt_node *node);
+void dpt_slices_finish(dpt_node *node, dpt_tensor *whole);
+/* Follows an op of the init program: gives each device its slice of any sliced state that the op has filled. */
+void dpt_slices_deal(dpt_node *node);
+
 /* traffic.c */
 dpt_traffic dpt_traffic_of(const dpt_node *node, dpt_tensor *const operands[DPT_MAX_OPERANDS]);
 

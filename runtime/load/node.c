@@ -17,6 +17,11 @@ bool dpt_node_check(dpt_node *node, dpt_status status)
     return !node->status;
 }
 
+bool dpt_node_initialises(const dpt_node *node)
+{
+    return node->lowering->routine->program == node->plan->message->init;
+}
+
 const char *dpt_nth(const dpt_node *node, const char *name, size_t nth)
 {
     return dpt_arena_format(node->arena, "%s %zu", name, nth);

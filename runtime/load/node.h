@@ -23,10 +23,8 @@ struct dpt_tensor {
     size_t offset_bytes;
     bool is_shared;             /* one copy serves all the devices of the shard */
     int64_t parts, part_stride; /* if above 1, its value is the sum of this many, each so many elements further */
-    bool is_sliced;             /* only `slice_count` elements, from `slice_first` on, mean anything here */
-    int64_t slice_first, slice_count;
-    dpt_tensor *companion;    /* what its kernel left for its gradient's */
-    dpt_tensor *other_layout; /* a list of the same value's copies, in other layouts and types */
+    dpt_tensor *companion;      /* what its kernel left for its gradient's */
+    dpt_tensor *other_layout;   /* a list of the same value's copies, in other layouts and types */
 };
 
 typedef struct dpt_task dpt_task;
@@ -117,6 +115,8 @@ dpt_tensor *dpt_view(dpt_node *node, const dpt_tensor *tensor, dpt_shape shape, 
 /* COUNT elements of TENSOR from FIRST on; NULL if TENSOR is. */
 dpt_tensor *dpt_part(dpt_node *node, const dpt_tensor *tensor, int64_t first, int64_t count);
 
+/* Whether the op is one of the init program's. */
+bool dpt_node_initialises(const dpt_node *node);
 /* Takes STATUS. Gives whether the node is still sound. */
 bool dpt_node_check(dpt_node *node, dpt_status status);
 void dpt_add_task(dpt_node *node, dpt_task task);

@@ -97,6 +97,10 @@ def test_gradients_too_small_for_float16_still_train():
     assert scales(log) == [65536] * 4
 
 
+def test_slices_are_unscaled_for_clipping():
+    follows_float("float16", 5e-3, 1, "--clip-gradients=0.3", "--accumulate=2", "--devices=2", "--shard-weights")
+
+
 def test_clipping_and_decay_see_unscaled_gradients():
     flags = "--clip-gradients=0.3", "--weight-decay=0.1", "--accumulate=2", "--devices=2"
     assert scales(follows_float("float16", 5e-3, 1, *flags)) == [65536] * 4

@@ -62,10 +62,12 @@ def test_shards_that_share_gpus_use_all_three_levels():
     says(said, "shared between devices, with NCCL, with Gloo")
 
 
-def test_a_sharded_optimiser_has_a_slice_for_each_gpu_or_shard():
-    says(agrees("--devices=3 --shard-optimizer", "--gpus=0,1"), "ncclReduceScatter")
-    says(agrees("--devices=2 --shards=2 --shard-optimizer"), "ncclReduceScatter")
+def test_nccl_cuts_slices_only_if_each_device_has_a_gpu():
+    says(agrees("--devices=2 --shards=2 --shard-optimizer"), "ncclReduceScatter", "ncclAllGather")
+    says(agrees("--shards=2 --shard-weights --accumulate=2"), "ncclReduceScatter", "ncclAllGather", "cudaGraphLaunch")
+    assert "ncclReduceScatter" not in agrees("--devices=3 --shard-weights", "--gpus=0,1")
     assert "ncclReduceScatter" not in agrees("--devices=3 --shards=2 --shard-optimizer", "--gpus=0,1")
+    says(agrees("--devices=2 --shards=2 --shard-weights", "--gpus=0"), "with Gloo")
 
 
 run_cases(globals())

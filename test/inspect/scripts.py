@@ -132,7 +132,13 @@ def test_hostile_names_stay_text():
 
 
 def test_memory_estimate_is_near_the_real_figure():
-    for flags in ["--devices=2"], ["--devices=2", "-O0"], ["--accumulate=2"], ["--devices=2", "--shard-optimizer"]:
+    for flags in (
+        ["--devices=2"],
+        ["--devices=2", "-O0"],
+        ["--accumulate=2"],
+        ["--devices=2", "--shard-weights"],
+        ["--devices=2", "--shard-optimizer"],
+    ):
         output("dpt-compile", NET, "--batch-size=1024", "-o", "plan", *flags)
         said = output("dpt-run", "plan", "--backend=cpu", "--synthetic", "--iters=0", stderr=subprocess.STDOUT)
         real = 1e6 * float(re.search(r"([\d.]+) MB of memory", said)[1])

@@ -113,6 +113,35 @@ def test_shards_stay_equal():
     on_shards("plan", work)
 
 
+def test_slices():
+    def work(runner):
+        feed(runner)
+        runner.write("score_w", np.arange(48).reshape(3, 16) / 100)
+        runner.step()
+        runner.snapshot("sliced.checkpoint")
+        runner.step()
+        runner.restore("sliced.checkpoint")
+        ready = []
+        runner.on(dpt.Event.GRADIENTS_READY, lambda: ready.append(True))
+        runner.step()
+        assert ready == [True]
+        return [np.array(runner.read(name)) for name in ("score_w", "score_w_momentum")]
+
+    def read_in_step(runner):
+        feed(runner)
+        runner.on(dpt.Event.GRADIENTS_READY, lambda: runner.read("score_w"))
+        refused("only between steps", runner.step)
+        return True
+
+    dpt.compile(net, "plan", devices=2, shards=2)
+    expected, _ = on_shards("plan", work)
+    for flag in "--shard-optimizer", "--shard-weights":
+        dpt.compile(net, "plan", flag, devices=2, shards=2)
+        for found in on_shards("plan", work):
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert on_shards("plan", read_in_step) == (True, True)
+
+
 def test_layers():
     dpt.compile(net, "plan", "-O0", devices=2)
     runner, seen = dpt.Runner("plan", synthetic=True), []

@@ -83,7 +83,9 @@ def check(seed):
     shapes, feeds = write_inputs(seed, net)
     flags = write_net(rng, net, brings_gradients=seed % 2) + shapes
     topology = [f"--devices={devices}", f"--shards={shards}", f"--bucket-size={rng.choice([0, 0.0005, 0.005, 25])}"]
-    topology += rng.choice([[], [], ["--no-overlap"], ["-O0"]]) + ["--shard-optimizer"] * (seed % 3 == 0)
+    topology += (
+        rng.choice([[], [], ["--no-overlap"], ["-O0"]]) + [["--shard-optimizer"], ["--shard-weights"], []][seed % 3]
+    )
     feeds += [f"--seed={seed}", *rng.choice([[], ["--shuffle"]])]
     threads = f"--threads={rng.choice([1, 1, 2])}"
 

@@ -115,29 +115,21 @@ static void break_reduces(void)
 
 static void break_slices(void)
 {
-    dpt_op *gather = first(compile_until("shard-optimizer"), DPT_OP_ALLGATHER);
-    dpt_value *weights = gather->inputs[1];
-    gather->inputs[1] = gather->inputs[2];
-    gather->inputs[2] = weights;
-    weights = gather->outputs[1];
-    gather->outputs[1] = gather->outputs[2];
-    gather->outputs[2] = weights;
-    EXPECT("is not gathered as its gradient was scattered");
-
     dpt_graph *step = compile_until("shard-optimizer");
-    gather = first(step, DPT_OP_ALLGATHER);
+    const dpt_op *gather = first(step, DPT_OP_ALLGATHER);
     dpt_op_list ops = dpt_graph_take_ops(step);
     DPT_FOR (op, ops)
         if (op != gather)
             dpt_graph_append(step, op);
-    EXPECT("'fc_b' is updated in slices, and never gathered");
+    EXPECT("is updated in slices, and never gathered");
 
     step = compile_until("shard-optimizer");
-    append(step, DPT_OP_COPY, first(step, DPT_OP_UPDATE)->outputs[1], DPT_REPLICATED);
-    EXPECT("'fc_b_momentum' is used both whole and in slices");
+    append(step, DPT_OP_COPY, dpt_op_result(first(step, DPT_OP_REDUCE_SCATTER)), DPT_SLICED);
+    EXPECT("_grad' is used both whole and in slices");
 
-    first(compile_until("shard-optimizer"), DPT_OP_UPDATE)->inputs[1]->placement = DPT_REPLICATED;
-    EXPECT("'fc_b_momentum' is used both whole and in slices");
+    step = compile_until("shard-optimizer");
+    DPT_INPUT(dpt_op_subject(first(step, DPT_OP_ALLGATHER))->producer, "h")->placement = DPT_REPLICATED;
+    EXPECT("_momentum' is used both whole and in slices");
 }
 
 static void break_placement(void)

@@ -201,7 +201,9 @@ dpt_flags dpt_compile_flags(dpt_arena *arena, dpt_compile_command *out_command)
          "reduce gradients once this much is ready (default 25; between shards, less towards the end)",
          .number = &o->bucket_size_mb},
         {"--no-overlap", NULL, "reduce only after the backward pass", .on = &o->no_overlap},
-        {"--shard-optimizer", NULL, "each shard or GPU updates a slice of the weights", .on = &o->shard_optimizer},
+        {"--shard-optimizer", NULL, "each device keeps a slice of the histories and gradients",
+         .on = &o->shard_optimizer},
+        {"--shard-weights", NULL, "and of the weights, which it gathers for each use", .on = &o->shard_weights},
         {"--recompute", NULL, "compute activations again in the backward pass, to save memory", .on = &o->recompute},
         {"-O0", NULL, "no optional passes", .on = &o->no_optimize},
     };

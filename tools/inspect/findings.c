@@ -27,18 +27,26 @@ static void add_states(dpt_arena *arena, dpt_findings *findings, const Dpt__Plan
         Dpt__State__Kind kind;
         const char *what, *why;
     } kinds[] = {
-        {DPT__STATE__KIND__PARAMETER, "parameters", "forward ops read them, and they train; replicated"},
+        {DPT__STATE__KIND__PARAMETER, "parameters", "forward ops read them, and they train"},
         {DPT__STATE__KIND__FROZEN, "frozen", "forward ops read them, and no update writes them"},
         {DPT__STATE__KIND__STATISTIC, "statistics", "BatchNorm keeps its running moments in them"},
         {DPT__STATE__KIND__OPTIMIZER, "optimiser", "each step writes them, and they are no weights"},
         {DPT__STATE__KIND__CONSTANT, "constants", "no op writes them, and they are no weights"},
     };
+    const bool *is_sliced = dpt_plan_sliced_states(arena, plan, plan->step);
     for (size_t k = 0; k < DPT_COUNT(kinds); k++) {
         dpt_strings names = {0};
-        for (size_t i = 0; i < plan->n_states; i++)
-            if (plan->states[i]->kind == kinds[k].kind && plan->states[i]->type != DPT__TYPE__TYPE_HANDLE)
+        bool has_slices = false;
+        for (size_t i = 0; i < plan->n_states; i++) {
+            if (plan->states[i]->kind == kinds[k].kind && plan->states[i]->type != DPT__TYPE__TYPE_HANDLE) {
                 DPT_PUSH(arena, names, plan->states[i]->name);
-        add_names(arena, findings, kinds[k].what, names, kinds[k].why);
+                has_slices |= is_sliced[i];
+            }
+        }
+        const char *placement = has_slices                                     ? "; in slices"
+                                : kinds[k].kind == DPT__STATE__KIND__PARAMETER ? "; replicated"
+                                                                               : "";
+        add_names(arena, findings, kinds[k].what, names, dpt_arena_format(arena, "%s%s", kinds[k].why, placement));
     }
 }
 
@@ -110,10 +118,12 @@ dpt_reduces dpt_find_reduces(dpt_arena *arena, const dpt_replica *step)
     const Dpt__Op *after = NULL;
     DPT_FOR (op, step->ops) {
         done += backward_weight(step, &op);
+        const Dpt__Value *whole = op.signature->kind == DPT_OP_ALLGATHER ? dpt_replica_output(step, &op.op, 0) : NULL;
         if (op.is_collective)
             DPT_PUSH(arena, reduces,
                      (dpt_reduce){op_at, op.op.layer, after, total > 0 ? done / total : 0,
-                                  dpt_replica_input_bytes(step, &op.op), op.op.role != DPT__ROLE__UPDATE});
+                                  whole ? (double)dpt_plan_value_bytes(whole) : dpt_replica_input_bytes(step, &op.op),
+                                  op.op.role != DPT__ROLE__UPDATE && op.signature->kind == DPT_OP_ALLREDUCE});
         else if (op.op.n_inputs)
             after = &step->ops.items[op_at].op;
     }

@@ -9,7 +9,8 @@ enum { MOST_ROWS = 10 };
 static void print_reduce(FILE *stream, const dpt_replica *step, const dpt_reduce *reduce)
 {
     const Dpt__Op *op = &step->ops.items[reduce->at].op;
-    dpt_report_print(stream, "  %-14s %-9s %9s %4zu value%-1s  ", reduce->name, op->type,
+    dpt_report_print(stream, "  %-14s %s %*s %4zu value%-1s  ", reduce->name, op->type,
+                     (int)strlen("ReduceScatter 000.0 MB") - 1 - (int)strlen(op->type),
                      reduce->bytes > 0 ? dpt_bytes_text(reduce->bytes).text : "?", op->n_inputs,
                      dpt_plural((int64_t)op->n_inputs));
     if (reduce->backward > 0)

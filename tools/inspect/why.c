@@ -34,7 +34,7 @@ static const char *explain_start(dpt_arena *arena, const dpt_replica *r, const D
     static const char *const kinds[] = {"a constant", "a parameter", "a frozen weight", "a running statistic",
                                         "the optimiser's state"};
     if (value->placement == DPT__PLACEMENT__SLICED)
-        return "it is the optimiser's state, of which each shard or GPU keeps a slice up to date";
+        return "it is state, of which each device keeps only a slice";
     if (value->state >= 0)
         return dpt_arena_format(arena, "it is %s, and every device starts each step with the same",
                                 kinds[r->plan->states[value->state]->kind]);
@@ -82,7 +82,9 @@ static dpt_reason find_rule(const dpt_replica *r, size_t at, Dpt__Placement plac
                : partial >= 0 ? (dpt_reason){"is linear, so the reduce can wait, in the partial", partial}
                               : (dpt_reason){"gives each device its own term of a sum", -1};
     case DPT__PLACEMENT__SLICED:
-        return (dpt_reason){"works on only one slice, under --shard-optimizer, of", find_input(r, at, placement)};
+        return r->ops.items[at].signature->kind == DPT_OP_TAKE_SLICE
+                   ? (dpt_reason){"takes this device's slice, for an Update, of", whole}
+                   : (dpt_reason){"works on only this device's slice of", find_input(r, at, placement)};
     case DPT__PLACEMENT__LOCAL:
         return (dpt_reason){"has no --sync-bn, so it takes the statistics of this device's rows of", rows};
     default:

@@ -46,12 +46,31 @@ static buffer *make_buffers(dpt_arena *arena, const dpt_replica *r)
                               value->state >= 0, .owner = &buffers[i]};
     }
     DPT_FOR (op, r->ops) {
-        if (op.is_collective) {
+        if (op.signature->kind == DPT_OP_ALLREDUCE) {
             pin(buffers, op.op.inputs, op.op.n_inputs);
             pin(buffers, op.op.outputs, op.op.n_outputs);
         }
     }
+    for (size_t at = r->ops.count; at-- > 0;) {
+        const dpt_replica_op *op = &r->ops.items[at];
+        if (op->signature->kind == DPT_OP_SCATTER_ADD && dpt_replica_operand(r, op, "y") &&
+            buffers[dpt_plan_output(&op->op, "y")].is_pinned)
+            pin(buffers, &(int32_t){dpt_plan_input(&op->op, "addend")}, 1);
+    }
     return buffers;
+}
+
+/* A ReduceScatter is waited for by its reader, or by the first other one that follows some work. */
+static size_t last_of_scatter(const dpt_replica *r, size_t at)
+{
+    const Dpt__Op *op = &r->ops.items[at].op;
+    int32_t reader = op->n_outputs && op->outputs[0] >= 0 ? r->first_readers[op->outputs[0]] : -1;
+    for (bool has_worked = false; at + 1 < r->ops.count && (int32_t)at != reader; at++) {
+        has_worked |= !r->ops.items[at].is_collective;
+        if (has_worked && r->ops.items[at].signature->kind == DPT_OP_REDUCE_SCATTER)
+            break;
+    }
+    return at;
 }
 
 static void find_lifetimes(const dpt_replica *r, buffer *buffers)
@@ -59,7 +78,8 @@ static void find_lifetimes(const dpt_replica *r, buffer *buffers)
     DPT_FOR (op, r->ops) {
         for (size_t i = 0; i < op.op.n_inputs; i++)
             if (reads_data(&op, i))
-                buffers[op.op.inputs[i]].owner->last = op_at;
+                buffers[op.op.inputs[i]].owner->last =
+                    op.signature->kind == DPT_OP_REDUCE_SCATTER ? last_of_scatter(r, op_at) : op_at;
         for (size_t i = 0; i < op.op.n_outputs; i++) {
             if (op.op.outputs[i] < 0)
                 continue;
@@ -134,11 +154,12 @@ static double *sweep(dpt_arena *arena, const dpt_replica *r, double *peak_bytes)
 static void count_states(dpt_arena *arena, const dpt_replica *step, double *out_bytes, double *out_shared_bytes)
 {
     const bool *is_private = dpt_plan_private_states(arena, step->plan, step->program);
+    const bool *is_sliced = dpt_plan_sliced_states(arena, step->plan, step->program);
     for (size_t i = 0; i < step->plan->n_states; i++) {
         const Dpt__State *state = step->plan->states[i];
         dpt_shape shape = dpt_plan_shape(state->shape);
         double bytes = state->shape ? (double)dpt_size_bytes((dpt_type)state->type, &shape) : 0;
-        *out_bytes += bytes;
+        *out_bytes += is_sliced[i] ? bytes / (double)dpt_plan_replicas(step->plan) : bytes;
         *out_shared_bytes += is_private[i] ? 0 : bytes;
     }
 }
@@ -161,8 +182,7 @@ dpt_memory dpt_cost_memory(dpt_arena *arena, const dpt_replica *step)
     double shared_bytes = 0;
     count_states(arena, step, &memory.state_bytes, &shared_bytes);
     DPT_FOR (op, step->ops)
-        memory.bucket_bytes +=
-            op.is_collective && op.signature->kind != DPT_OP_ALLGATHER ? dpt_replica_input_bytes(step, &op.op) : 0;
+        memory.bucket_bytes += op.signature->kind == DPT_OP_ALLREDUCE ? dpt_replica_input_bytes(step, &op.op) : 0;
     memory.live_bytes = sweep(arena, step, &memory.working_bytes);
     for (size_t i = 0; i < plan->n_tests; i++) {
         dpt_replica test = dpt_replica_make(arena, plan, plan->tests[i]->batch);

@@ -85,9 +85,9 @@ static void print_optimizer(FILE *stream, const Dpt__Plan *plan)
                                       dpt_plan_text(op, "policy")));
         if (dpt_plan_op_is(op, DPT_OP_LARS) || dpt_plan_op_is(op, DPT_OP_RMS_PROP))
             add_once(&arena, &parts, op->type);
-        if (!writes_parameter(plan, op))
-            continue;
         bool is_update = dpt_plan_op_is(op, DPT_OP_UPDATE);
+        if (!is_update && (dpt_plan_op_is(op, DPT_OP_ALLGATHER) || !writes_parameter(plan, op)))
+            continue;
         const char *rule = is_update ? dpt_plan_text(op, "rule") : op->type;
         add_once(&arena, &parts,
                  dpt_equal(rule, "plain")           ? "sgd"
@@ -137,10 +137,10 @@ static void print_reduces(FILE *stream, const Dpt__Plan *plan)
         const Dpt__Op *op = plan->step->ops[i];
         if (!dpt_plan_op_reduces(op))
             continue;
-        scatters += dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER);
         int64_t times = op->role == DPT__ROLE__UPDATE ? 1 : plan->accumulate;
         calls += times;
-        early += op->role == DPT__ROLE__UPDATE ? 0 : times;
+        scatters += dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER) ? times : 0;
+        early += op->role == DPT__ROLE__UPDATE || dpt_plan_op_is(op, DPT_OP_REDUCE_SCATTER) ? 0 : times;
         for (size_t v = 0; v < op->n_inputs; v++)
             if (op->inputs[v] >= 0 && plan->step->values[op->inputs[v]]->device <= 0)
                 bytes += (double)times * (double)dpt_plan_value_bytes(plan->step->values[op->inputs[v]]);
@@ -155,8 +155,26 @@ static void print_reduces(FILE *stream, const Dpt__Plan *plan)
     if (early)
         fprintf(stream, ", %" PRId64 " of them in mid-step", early);
     if (scatters)
-        fprintf(stream, ", and %" PRId64 " ReduceScatter%s; as many Allgathers share the new weights", scatters,
-                dpt_plural(scatters));
+        fprintf(stream, ", and %" PRId64 " ReduceScatter%s", scatters, dpt_plural(scatters));
+}
+
+static void print_gathers(FILE *stream, const Dpt__Plan *plan)
+{
+    int64_t calls = 0;
+    double bytes = 0;
+    for (size_t i = 0; i < plan->step->n_ops; i++) {
+        const Dpt__Op *op = plan->step->ops[i];
+        if (!dpt_plan_op_is(op, DPT_OP_ALLGATHER) || dpt_plan_output(op, "y") < 0)
+            continue;
+        int64_t times = op->role == DPT__ROLE__UPDATE ? 1 : plan->accumulate;
+        calls += times;
+        bytes += (double)times * (double)dpt_plan_value_bytes(plan->step->values[dpt_plan_output(op, "y")]);
+    }
+    if (!calls)
+        return;
+    heading(stream, "gathered");
+    fprintf(stream, "%s of weights a step, in %" PRId64 " Allgather%s", dpt_bytes_text(bytes).text, calls,
+            dpt_plural(calls));
 }
 
 static void print_costs(FILE *stream, const Dpt__Plan *plan)
@@ -233,6 +251,7 @@ void dpt_report_summary(FILE *stream, const Dpt__Plan *plan)
     if (plan->accumulate > 1)
         fprintf(stream, "; %u batches to an update", plan->accumulate);
     print_reduces(stream, plan);
+    print_gathers(stream, plan);
     print_costs(stream, plan);
     print_tests(stream, plan);
     print_lines(stream, "note", plan->notes, plan->n_notes);

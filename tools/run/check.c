@@ -241,19 +241,36 @@ static dpt_status compare(checker *c, int64_t iteration)
     return DPT_OK;
 }
 
+static dpt_status read_states_before(void *context)
+{
+    const dpt_run *run = context;
+    DPT_FOR (t, run->checker->tensors)
+        if (t->is_state)
+            DPT_TRY(read_tensor(run->session, t, t->index, t->start, t->before));
+    return DPT_OK;
+}
+
+static dpt_status read_states_after(void *context)
+{
+    const dpt_run *run = context;
+    DPT_FOR (t, run->checker->tensors)
+        if (t->is_state)
+            DPT_TRY(read_tensor(run->session, t, t->index, run->checker->raw, t->plan));
+    return DPT_OK;
+}
+
 dpt_status dpt_check_step(dpt_run *run, bool wants_stop, dpt_result *out_result)
 {
     checker *c = run->checker;
     if (!c)
         return dpt_session_step(run->session, wants_stop, out_result);
     int64_t iteration = dpt_session_iteration(run->session);
-    DPT_FOR (t, c->tensors)
-        if (t->is_state)
-            DPT_TRY(read_tensor(run->session, t, t->index, t->start, t->before));
+    DPT_TRY(dpt_session_lead(run->session, read_states_before, run));
     DPT_TRY(dpt_session_step(run->session, wants_stop, out_result));
-    DPT_TRY(dpt_session_gather_state(run->session));
+    DPT_TRY(dpt_session_lead(run->session, read_states_after, run));
     DPT_FOR (t, c->tensors)
-        DPT_TRY(read_tensor(run->session, t, t->index, c->raw, t->plan));
+        if (!t->is_state)
+            DPT_TRY(read_tensor(run->session, t, t->index, c->raw, t->plan));
     return run->leads ? DPT_AT(compare(c, iteration), "the single-device net of --check") : DPT_OK;
 }
 

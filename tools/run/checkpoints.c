@@ -74,8 +74,11 @@ static dpt_status try_file(dpt_checkpoints *c, const char *path)
     return DPT_AT(status, "%s", path);
 }
 
-static dpt_status resume(dpt_checkpoints *c)
+static dpt_status resume(void *context)
 {
+    dpt_checkpoints *c = context;
+    if (!c->run->options->resume)
+        return DPT_OK;
     const char *folder = c->folder.path;
     bool trains = !c->run->options->test_only;
     dpt_checkpoint_files files;
@@ -129,8 +132,7 @@ dpt_status dpt_checkpoints_start(dpt_run *run, dpt_checkpoints *out_checkpoints)
         DPT_TRY(dpt_checkpoint_lock(&run->arena, &c->folder));
     if (!run->options->test_only) /* a test may run beside the job that writes them */
         DPT_TRY(compare_folders(run));
-    if (run->leads && run->options->resume)
-        DPT_TRY(resume(c));
+    DPT_TRY(dpt_session_lead(run->session, resume, c));
     DPT_TRY(dpt_world_broadcast(dpt_session_world(run->session), &c->resumed, sizeof c->resumed));
     c->has_folder = c->folder.path;
     DPT_TRY(dpt_world_broadcast(dpt_session_world(run->session), &c->has_folder, sizeof c->has_folder));
@@ -184,13 +186,18 @@ static bool checkpoint_is_due(const dpt_checkpoints *c, int64_t iteration, dpt_m
            (every ? falls_on(iteration, every) : dpt_now() - c->saved_at > DEFAULT_INTERVAL_SECONDS);
 }
 
-/* Only shard 0 knows when, by its flags and its clock, and it needs the others' slices of a sharded optimiser. */
-static dpt_status gather_if_due(dpt_session *session, bool is_due)
+typedef struct {
+    dpt_checkpoints *checkpoints;
+    bool is_snapshot;
+} writing;
+
+static dpt_status write_due_files(void *context)
 {
-    if (!dpt_session_is_scattered(session))
-        return DPT_OK;
-    DPT_TRY(dpt_world_broadcast(dpt_session_world(session), &is_due, sizeof is_due));
-    return is_due ? dpt_session_gather_state(session) : DPT_OK;
+    const writing *w = context;
+    dpt_arena arena = {0};
+    dpt_status status = write_files(w->checkpoints, &arena, w->is_snapshot);
+    dpt_arena_free(&arena);
+    return status;
 }
 
 dpt_status dpt_checkpoints_offer(dpt_checkpoints *checkpoints, dpt_moment moment, dpt_log *log)
@@ -199,15 +206,14 @@ dpt_status dpt_checkpoints_offer(dpt_checkpoints *checkpoints, dpt_moment moment
     int64_t iteration = dpt_session_iteration(c->run->session);
     bool is_snapshot = snapshot_is_due(c->run->plan->message->schedule, iteration, moment);
     bool is_due = c->folder.path && iteration != c->saved && (is_snapshot || checkpoint_is_due(c, iteration, moment));
-    if (c->has_folder)
-        DPT_TRY(gather_if_due(c->run->session, is_due));
+    /* Only shard 0 knows when, by its flags and its clock, and it may need the others' slices. */
+    if (c->has_folder && dpt_session_is_scattered(c->run->session))
+        DPT_TRY(dpt_world_broadcast(dpt_session_world(c->run->session), &is_due, sizeof is_due));
     if (!is_due)
         return DPT_OK;
     dpt_log_sync(log);
-    dpt_arena arena = {0};
-    dpt_status status = write_files(c, &arena, is_snapshot);
-    dpt_arena_free(&arena);
-    if (status && c->saved >= 0) {
+    dpt_status status = dpt_session_lead(c->run->session, write_due_files, &(writing){c, is_snapshot});
+    if (status && c->run->leads && c->saved >= 0) {
         char *message = dpt_format("%s; the checkpoint of update %" PRId64 " is kept", status->message, c->saved);
         free(status->message);
         status->message = message;

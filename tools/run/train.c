@@ -109,8 +109,9 @@ static void save_elsewhere(dpt_run *run)
     }
 }
 
-static dpt_status write_weights(dpt_run *run)
+static dpt_status write_weights(void *context)
 {
+    dpt_run *run = context;
     if (!run->options->save)
         return dpt_session_check_states(run->session);
     dpt_status status = dpt_snapshot_save_weights(run->session, run->options->save);
@@ -122,16 +123,19 @@ static dpt_status write_weights(dpt_run *run)
 /* The barrier lets a shard that has just failed be heard before anything is written. */
 dpt_status dpt_run_save(dpt_run *run)
 {
-    DPT_TRY(dpt_session_gather_state(run->session));
     DPT_TRY(dpt_world_barrier(dpt_session_world(run->session)));
-    return run->leads ? write_weights(run) : DPT_OK;
+    return dpt_session_lead(run->session, write_weights, run);
 }
 
 /* If the last checkpoint cannot be written, --save may still name a disk that is not full. */
 static dpt_status checkpoint(trainer *t, dpt_moment moment)
 {
     dpt_status status = dpt_checkpoints_offer(&t->checkpoints, moment, &t->log);
-    return status && moment != DPT_GOING_ON ? dpt_status_first(status, write_weights(t->run)) : status;
+    dpt_session *session = t->run->session;
+    bool saves = status && moment != DPT_GOING_ON;
+    if (moment != DPT_GOING_ON && dpt_session_is_scattered(session))
+        status = dpt_status_first(status, dpt_world_broadcast(dpt_session_world(session), &saves, sizeof saves));
+    return saves ? dpt_status_first(status, dpt_session_lead(session, write_weights, t->run)) : status;
 }
 
 /* Collective. No shard goes until shard 0 has written all, since mpirun and its like kill a job when one task ends. */

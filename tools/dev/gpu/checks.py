@@ -33,6 +33,7 @@ TRAININGS = [
     ("--devices=3", "--gpus=0", EXACT),
     ("--shards=2", "", EXACT),
     ("--devices=2 --shards=2 --shard-optimizer", "", EXACT),
+    ("--devices=2 --shard-weights", "", EXACT),
 ]
 NCCL_TRAININGS = ["--shards=2", "--shards=2 --shard-optimizer --sync-bn", "--shards=2 --devices=2 --bucket-size=0.001"]
 SEEDS, SEEDS_A_CHECK = 48, 6
