@@ -99,29 +99,24 @@ INLINE void from_points(matrix m, int side, strip y, strip x)
     }
 }
 
-/* Vectors with a step from row to row and from column to column. */
-typedef struct {
-    float *first;
-    int64_t row, column;
-} square;
-
-INLINE square packed(vector *vectors, int size)
+/* POINTS = HALF M' */
+INLINE void rows_to_points(matrix m, int side, dpt_points points, vector half[MAX_SIDE][MAX_SIDE])
 {
-    return (square){(float *)vectors, size * LANES, LANES};
+    UNROLLED
+    for (int i = 0; i < side; i++)
+        to_points(m, side, (strip){points.first + i * side * points.stride, points.stride},
+                  (strip){(float *)half[i], LANES});
 }
 
-/* POINTS = M X M' */
-INLINE void square_to_points(matrix m, int side, dpt_points points, square x)
+/* POINTS = M X M', of X row after row */
+INLINE void square_to_points(matrix m, int side, dpt_points points, vector *x)
 {
     int size = size_of(m, side);
     vector half[MAX_SIDE][MAX_SIDE];
     UNROLLED
     for (int j = 0; j < size; j++)
-        to_points(m, side, (strip){(float *)&half[0][j], MAX_SIDE * LANES}, (strip){x.first + j * x.column, x.row});
-    UNROLLED
-    for (int i = 0; i < side; i++)
-        to_points(m, side, (strip){points.first + i * side * points.stride, points.stride},
-                  (strip){(float *)half[i], LANES});
+        to_points(m, side, (strip){(float *)&half[0][j], MAX_SIDE * LANES}, (strip){(float *)&x[j], size * LANES});
+    rows_to_points(m, side, points, half);
 }
 
 /* Y = M' POINTS M, row after row */
@@ -148,11 +143,6 @@ INLINE int64_t element_at(const dpt_patch *p, int i, int j)
     return p->image + ((p->top + i) * p->width + p->left + j) * p->block;
 }
 
-INLINE vector *pixel(const dpt_patch *p, int i, int j)
-{
-    return (vector *)((float *)p->data + element_at(p, i, j));
-}
-
 INLINE void set_element(const dpt_patch *p, int64_t at, vector *value)
 {
     if (p->is_narrow) {
@@ -163,33 +153,46 @@ INLINE void set_element(const dpt_patch *p, int64_t at, vector *value)
     }
 }
 
-INLINE void copy_patch(vector *to, int size, const dpt_patch *p, bool is_whole)
+/* Rows beyond the image are read from a vector of zeros, and columns beyond it are not transformed at all. */
+INLINE void patch_to_points_from(bool is_narrow, matrix m, int side, dpt_points points, const dpt_patch *p)
 {
+    static const vector zeros;
+    const int size = size_of(m, side);
+    const int64_t pixel_bytes = p->block * (is_narrow ? 2 : 4);
+    const char *image = (const char *)p->data + p->image * (is_narrow ? 2 : 4), *rows[MAX_SIDE];
+    int64_t is_row[MAX_SIDE];
+    vector half[MAX_SIDE][MAX_SIDE], column[MAX_SIDE];
+    UNROLLED
     for (int i = 0; i < size; i++) {
-        UNROLLED
-        for (int j = 0; j < size; j++) {
-            if (!is_whole && !is_inside(p, i, j))
-                to[i * size + j] = (vector){0};
-            else if (p->is_narrow)
-                widen(&to[i * size + j], (const uint16_t *)p->data + element_at(p, i, j));
-            else
-                to[i * size + j] = *pixel(p, i, j);
-        }
+        is_row[i] = p->top + i >= 0 && p->top + i < p->height ? -1 : 0;
+        rows[i] = is_row[i] ? image + (p->top + i) * p->width * pixel_bytes : (const char *)&zeros;
     }
+    for (int j = 0; j < size; j++) {
+        if (p->left + j < 0 || p->left + j >= p->width) {
+            UNROLLED
+            for (int i = 0; i < side; i++)
+                half[i][j] = (vector){0};
+            continue;
+        }
+        UNROLLED
+        for (int i = 0; i < size; i++) {
+            const void *pixel = rows[i] + ((p->left + j) * pixel_bytes & is_row[i]);
+            if (is_narrow)
+                widen(&column[i], pixel);
+            else
+                column[i] = *(const vector *)pixel;
+        }
+        to_points(m, side, (strip){(float *)&half[0][j], MAX_SIDE * LANES}, (strip){(float *)column, LANES});
+    }
+    rows_to_points(m, side, points, half);
 }
 
-INLINE void patch_to_points(matrix m, int side, dpt_points points, dpt_patch p)
+INLINE void patch_to_points(matrix m, int side, dpt_points points, const dpt_patch *p)
 {
-    int size = size_of(m, side);
-    vector copy[MAX_SIDE * MAX_SIDE];
-    square patch = packed(copy, size);
-    if (!is_inside(&p, 0, 0) || !is_inside(&p, size - 1, size - 1))
-        copy_patch(copy, size, &p, false);
-    else if (p.is_narrow)
-        copy_patch(copy, size, &p, true);
+    if (p->is_narrow)
+        patch_to_points_from(true, m, side, points, p);
     else
-        patch = (square){(float *)pixel(&p, 0, 0), p.width * p.block, p.block};
-    square_to_points(m, side, points, patch);
+        patch_to_points_from(false, m, side, points, p);
 }
 
 INLINE void patch_from_points(int side, dpt_points points, dpt_patch p, const float *bias, bool relu)
@@ -241,7 +244,7 @@ INLINE void weights_to_points(int side, dpt_points points, dpt_filters f)
             round_to_bf16(&weights);
         g[f.is_flipped ? count - 1 - i : i] = weights;
     }
-    square_to_points(G, side, points, packed(g, size));
+    square_to_points(G, side, points, g);
 }
 
 INLINE void weights_from_points(int side, dpt_points points, dpt_filters f)
@@ -258,11 +261,11 @@ INLINE void weights_from_points(int side, dpt_points points, dpt_filters f)
 #define WINOGRAD_CODE(side)                                                                                            \
     TARGET static void input_to_points_##side(dpt_points points, const dpt_patch *patch)                               \
     {                                                                                                                  \
-        patch_to_points(B_TRANSPOSED, side, points, *patch);                                                           \
+        patch_to_points(B_TRANSPOSED, side, points, patch);                                                            \
     }                                                                                                                  \
     TARGET static void gradient_to_points_##side(dpt_points points, const dpt_patch *patch)                            \
     {                                                                                                                  \
-        patch_to_points(A, side, points, *patch);                                                                      \
+        patch_to_points(A, side, points, patch);                                                                       \
     }                                                                                                                  \
     TARGET static void output_from_points_##side(dpt_points points, const dpt_patch *patch, const float *bias,         \
                                                  bool relu)                                                            \
