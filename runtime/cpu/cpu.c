@@ -1,6 +1,7 @@
 #include "runtime/cpu/cpu.h"
 
 #include "runtime/cpu/gemm.h"
+#include "runtime/cpu/images.h"
 
 #include <omp.h>
 #include <stdio.h>
@@ -121,6 +122,8 @@ static const dpt_kernel kernels[] = {
     {DPT_OP_BATCH_NORM_GRADIENT, dpt_cpu_batch_norm_gradient},
     {DPT_OP_BATCH_NORM_AGAIN, dpt_cpu_batch_norm_again},
     {DPT_OP_CHANNEL_MOMENTS, dpt_cpu_channel_moments},
+    {DPT_OP_MAX_POOL, dpt_cpu_max_pool},
+    {DPT_OP_MAX_POOL_GRADIENT, dpt_cpu_max_pool},
     {DPT_OP_ATTENTION, dpt_cpu_attention, 0, DPT_TAKES_NARROW},
     {DPT_OP_ATTENTION_GRADIENT, dpt_cpu_attention, 0, DPT_TAKES_NARROW},
     {0},

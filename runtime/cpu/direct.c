@@ -16,7 +16,7 @@ typedef struct {
     const dpt_image_code *code;
     dpt_conv conv;
     dpt_tensor *banded, *other; /* X and Y, or dY and dX */
-    bool is_of_planes;
+    bool is_of_planes, has_bf16;
     axis axes[2];
     int64_t lanes, threads, vectors;
     int64_t band_places, bands;                    /* of one image */
@@ -36,6 +36,7 @@ static dpt_pixels pixels_of(const direct *d, const dpt_tensor *t, int64_t sample
     int64_t lane = channel % block, first = rows.begin * dims[3] + columns.begin;
     return (dpt_pixels){dpt_data(t),
                         t->type == DPT_BF16,
+                        d->has_bf16,
                         dpt_least(dims[1] - channel, d->lanes),
                         (sample * dims[1] + channel - lane) * pixels + first * block + lane,
                         rows.end - rows.begin,
@@ -255,6 +256,7 @@ bool dpt_cpu_add_direct_conv(dpt_node *node, const dpt_conv *conv)
         else
             d.conv.w = dpt_cpu_rounded(node, conv->w);
     }
+    d.has_bf16 = cpu->bf16 == DPT_BF16_NATIVE;
     d.lanes = cpu->lanes;
     d.threads = cpu->threads;
     d.vectors = dpt_parts(conv->w_shape.dims[0], d.lanes);

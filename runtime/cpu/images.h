@@ -1,6 +1,6 @@
 /* The inner loops that pass over images a vector of channels at a time, compiled once for each vector width from
  * vector_images.h. An image is floats or bf16, in blocks of a vector or with its channels last. Places and steps in it
- * are in elements. */
+ * are in elements. `has_bf16` says that the CPU has instructions for that. */
 #ifndef DPT_RUNTIME_CPU_IMAGES_H
 #define DPT_RUNTIME_CPU_IMAGES_H
 
@@ -15,7 +15,7 @@ typedef struct dpt_column {
  * may be NULL. The gradient is dY + dY2 where Y is positive; or with `forward_factors`, which give the input of
  * the Relu or the hard-swish, times its slope. */
 typedef struct dpt_norm_pass {
-    bool is_narrow, relu, hard_swish;
+    bool is_narrow, has_bf16, relu, hard_swish;
     const void *x, *addend, *y, *dy, *dy2;
     void *result;
     int64_t channels;
@@ -28,7 +28,7 @@ typedef void dpt_norm_code(const dpt_norm_pass *pass, const dpt_column *column);
 /* A rectangle of pixels, of up to a vector of channels. */
 typedef struct dpt_pixels {
     void *data;
-    bool is_narrow;
+    bool is_narrow, has_bf16;
     int64_t lanes, at, rows, row_step, columns, step;
 } dpt_pixels;
 
@@ -52,6 +52,9 @@ typedef struct dpt_image_code {
     void (*copy_to_band)(float *band, int64_t row_step, const dpt_pixels *from);
     void (*convolve)(const dpt_taps *taps, const dpt_pixels *y);
     void (*add_weight_gradients)(const dpt_taps *taps, const dpt_pixels *dy);
+    /* As the formulas of these names, for one image of one block. */
+    void (*max_pool)(const dpt_args *args, int64_t image);
+    void (*max_pool_gradient)(const dpt_args *args, int64_t image);
 } dpt_image_code;
 
 extern const dpt_image_code dpt_image_code_8, dpt_image_code_16;
@@ -70,6 +73,9 @@ static inline const dpt_image_code *dpt_image_code_of(const dpt_device *device)
 bool dpt_cpu_is_depthwise(const dpt_node *node, const dpt_conv *conv);
 /* False, having added nothing, if the shapes do not suit it. */
 bool dpt_cpu_add_direct_conv(dpt_node *node, const dpt_conv *conv);
+/* The kernel of MaxPool and its gradient, and what does their formulas; false for any other. */
+void dpt_cpu_max_pool(dpt_node *node);
+bool dpt_cpu_launch_max_pool(dpt_device *device, dpt_formula formula, const dpt_args *args);
 /* Does the formula `reorder`, if it is between blocks of a vector and channels last. */
 bool dpt_cpu_reorder_blocks(dpt_device *device, const dpt_args *args);
 

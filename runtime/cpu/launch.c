@@ -43,23 +43,10 @@ static const struct {
 } formulas[DPT_FORMULA_COUNT] = {DPT_MAP_FORMULAS(IN_SPANS) DPT_WIDE_FORMULAS(IN_SPANS) DPT_SUM_FORMULAS(IN_ROWS)
                                      DPT_ROW_FORMULAS(IN_ROWS)};
 
-/* The compiler cannot keep a window's maximum in a register, so max pooling has vector code of its own. */
-static bool pool_by_vectors(dpt_device *device, dpt_formula formula, const dpt_args *args)
-{
-    const dpt_cpu *cpu = dpt_cpu_of(device);
-    bool is_forward = formula == DPT_F_max_pool;
-    if ((!is_forward && formula != DPT_F_max_pool_gradient) || !cpu->code || args->columns < cpu->lanes)
-        return false;
-    int64_t images = args->rows / (is_forward ? args->pool.out[0] : args->pool.in[0]);
-#pragma omp parallel for schedule(static) if (cpu->threads > 1)
-    for (int64_t image = 0; image < images; image++)
-        (is_forward ? cpu->code->max_pool : cpu->code->max_pool_gradient)(args, image);
-    return true;
-}
-
 dpt_status dpt_cpu_launch(dpt_device *device, dpt_formula formula, const dpt_args *args)
 {
-    if (pool_by_vectors(device, formula, args) || (formula == DPT_F_reorder && dpt_cpu_reorder_blocks(device, args)))
+    if (dpt_cpu_launch_max_pool(device, formula, args) ||
+        (formula == DPT_F_reorder && dpt_cpu_reorder_blocks(device, args)))
         return DPT_OK;
     runner *run = formulas[formula].run;
     dpt_range rows = {0, args->rows}, columns = {0, args->columns};

@@ -10,7 +10,7 @@ typedef struct {
     dpt_norm n;
     const dpt_image_code *code;
     int64_t lanes, width; /* of a vector, and of the channels that go through both passes together */
-    bool gives_masked, hard_swish;
+    bool has_bf16, gives_masked, hard_swish;
     dpt_tensor *forward_factors; /* with which the gradient need not read Y */
 } norm;
 
@@ -22,6 +22,7 @@ static void sweep(const norm *s, dpt_range channels, dpt_norm_code *code, dpt_no
     const dpt_norm *n = &s->n;
     const dpt_image_args *image = &n->args.norm.image;
     pass.is_narrow = n->x->type == DPT_BF16;
+    pass.has_bf16 = s->has_bf16;
     pass.hard_swish = s->hard_swish;
     pass.x = dpt_data(n->x);
     pass.channels = image->channels;
@@ -120,7 +121,7 @@ static bool has_only_narrow_images(dpt_node *node)
 static void add(dpt_node *node, dpt_norm (*describe)(dpt_node *, int64_t))
 {
     const dpt_cpu *cpu = dpt_cpu_of(node->device);
-    norm s = {.code = dpt_image_code_of(node->device), .lanes = cpu->lanes};
+    norm s = {.code = dpt_image_code_of(node->device), .lanes = cpu->lanes, .has_bf16 = cpu->bf16 == DPT_BF16_NATIVE};
     if (!s.code) {
         dpt_kernel shared = dpt_kernel_find(NULL, node->signature->kind);
         node->takes_narrow = shared.takes_narrow;

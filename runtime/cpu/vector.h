@@ -1,4 +1,4 @@
-/* The inner loops of dpt's own products, convolution and pooling, compiled once for each vector width from
+/* The inner loops of dpt's own products and Winograd's convolutions, compiled once for each vector width from
  * vector_body.h. */
 #ifndef DPT_RUNTIME_CPU_VECTOR_H
 #define DPT_RUNTIME_CPU_VECTOR_H
@@ -89,6 +89,7 @@ typedef struct dpt_patch {
     int64_t image; /* the element of `data` at which its [height, width, block] start */
     int64_t height, width, block, top, left;
     bool is_narrow; /* the elements are bf16 */
+    bool has_bf16;  /* the CPU has, and so rounds to it by one instruction */
 } dpt_patch;
 
 /* A filter for each lane. */
@@ -131,9 +132,6 @@ typedef struct dpt_vector_code {
     void (*softmax)(dpt_region products, const dpt_scoring *scoring);
     void (*softmax_gradient)(dpt_region dp, const float *p, float scale);
     const dpt_winograd_code *winograd_3x3, *winograd_5x5;
-    /* As the formulas max_pool and max_pool_gradient, for one image of one block, of at least a vector. */
-    void (*max_pool)(const dpt_args *args, int64_t image);
-    void (*max_pool_gradient)(const dpt_args *args, int64_t image);
 } dpt_vector_code;
 
 extern const dpt_vector_code dpt_vector_code_8, dpt_vector_code_16;

@@ -54,11 +54,6 @@ INLINE vector scaled(scaling s, vector x)
     return (x - s.mean) * s.gain + s.bias;
 }
 
-INLINE vector either(mask takes_first, vector first, vector second)
-{
-    return (vector)(((mask)first & takes_first) | ((mask)second & ~takes_first));
-}
-
 INLINE void normalise_as(form f, dpt_norm_pass p, dpt_column c)
 {
     scaling s = scaling_of(&p, c, p.factors);
@@ -127,7 +122,7 @@ INLINE void norm_gradient_as(form f, dpt_norm_pass p, dpt_column c)
     TARGET static void name(const dpt_norm_pass *pass, const dpt_column *column)                                       \
     {                                                                                                                  \
         if (pass->is_narrow)                                                                                           \
-            name##_as((form){true, column->lanes}, *pass, *column);                                                    \
+            name##_as((form){true, column->lanes, pass->has_bf16}, *pass, *column);                                    \
         else                                                                                                           \
             name##_as((form){false, column->lanes}, *pass, *column);                                                   \
     }

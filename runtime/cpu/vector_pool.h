@@ -2,88 +2,82 @@
 #ifndef DPT_RUNTIME_CPU_VECTOR_POOL_H
 #define DPT_RUNTIME_CPU_VECTOR_POOL_H
 
-#include "runtime/cpu/vector_types.h"
+#include "runtime/cpu/vector_elements.h"
 
 #define DPT_FORMULAS_ONLY
 #include "runtime/kernels/pooling.c" // NOLINT(bugprone-suspicious-include)
 
-/* The operands of max_pool, or of its gradient: then x is dx, and y is dy. */
-typedef struct {
-    float *x, *y;
-    int32_t *winners;
-} pooled;
+/* The formula's operands, of which the winners are loaded and stored as if they were floats. */
+enum { POOL_RESULT, POOL_SOURCE, POOL_WINNERS };
 
-/* One vector of channels, from LANE on, of one window. For the gradient, only the lanes of FRESH count. */
-INLINE void pool_window(const dpt_args *a, pooled p, bool is_gradient, int64_t image, int64_t out, dpt_range lines,
-                        dpt_range pixels, int64_t lane, const mask *fresh)
+INLINE form pool_form(const dpt_args *a, int operand, int64_t lane)
 {
-    vector *y = (vector *)(p.y + out + lane);
-    mask *stored = (mask *)(p.winners + out + lane), winners = (mask){0} - 1;
-    mask best = (mask)((vector){0} - 3.402823466e38F);
-    if (is_gradient) {
-        winners = *stored | ~*fresh;
-        best = (mask)*y;
-    }
-    for (int64_t line = lines.begin; line < lines.end; line++) {
-        float *x = p.x + dpt_pool_index(a, a->pool.in, image, line, pixels.begin) + lane;
-        for (int64_t at = pixels.begin; at < pixels.end; at++, x += a->columns) {
-            mask place = (mask){0} + (int32_t)(line * a->pool.in[1] + at);
-            vector value = *(vector *)x;
-            if (is_gradient) {
-                *(vector *)x = value + (vector)(best & (winners == place));
-            } else {
-                mask is_nan = ~(value <= INFINITY), wins = (value > (vector)best) | is_nan;
-                winners = (place & wins) | (winners & ~wins);
-                best = ((mask)value & wins) | (best & ~wins);
+    return (form){operand != POOL_WINNERS && a->types[operand] == DPT_BF16, dpt_least(a->columns - lane, LANES)};
+}
+
+TARGET static void max_pool(const dpt_args *args, int64_t image)
+{
+    const dpt_args a = *args;
+    for (int64_t lane = 0; lane < a.columns; lane += LANES) {
+        const form x = pool_form(&a, POOL_SOURCE, lane), y = pool_form(&a, POOL_RESULT, lane);
+        int64_t out = dpt_pool_index(&a, a.pool.out, image, 0, 0) + lane;
+        for (int64_t i = 0; i < a.pool.out[0]; i++) {
+            dpt_range lines = dpt_pool_inputs(&a, 0, i);
+            for (int64_t j = 0; j < a.pool.out[1]; j++, out += a.columns) {
+                dpt_range pixels = dpt_pool_inputs(&a, 1, j);
+                vector best = (vector){0} - 3.402823466e38F, winners = (vector)((mask){0} - 1);
+                for (int64_t line = lines.begin; line < lines.end; line++) {
+                    int64_t at = dpt_pool_index(&a, a.pool.in, image, line, pixels.begin) + lane;
+                    for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel++, at += a.columns) {
+                        vector value = load(x, a.p[POOL_SOURCE], at);
+                        mask wins = (value > best) | ~(value <= INFINITY);
+                        winners = either(wins, (vector)((mask){0} + (int32_t)(line * a.pool.in[1] + pixel)), winners);
+                        best = either(wins, value, best);
+                    }
+                }
+                store(y, a.p[POOL_RESULT], out, best);
+                store(pool_form(&a, POOL_WINNERS, lane), a.p[POOL_WINNERS], out, winners);
             }
         }
     }
-    if (!is_gradient) {
-        *y = (vector)best;
-        *stored = winners;
-    }
 }
 
-/* Where the channels do not fill the last vector, it overlaps the one before. */
-INLINE void pool_image(const dpt_args *args, pooled p, bool is_gradient, int64_t image)
+/* Adds GRADIENT to the pixels of a window of IMAGE that won. A masked store would delay the next window's load. */
+INLINE void scatter_window(const dpt_args *a, form f, float *image, dpt_range lines, dpt_range pixels, mask winners,
+                           vector gradient, bool overlaps)
 {
-    const dpt_args a = *args;
-    int64_t last = a.columns - LANES;
-    mask fresh, all = (mask){0} - 1;
-    for (int lane = 0; lane < LANES; lane++)
-        fresh[lane] = last + lane >= (a.columns - 1) / LANES * LANES ? -1 : 0;
-    for (int64_t line = 0; line < a.pool.out[0]; line++) {
-        dpt_range lines = dpt_pool_inputs(&a, 0, line);
-        for (int64_t at = 0; at < a.pool.out[1]; at++) {
-            dpt_range pixels = dpt_pool_inputs(&a, 1, at);
-            int64_t out = dpt_pool_index(&a, a.pool.out, image, line, at);
-            for (int64_t lane = 0; lane < last; lane += LANES)
-                pool_window(&a, p, is_gradient, image, out, lines, pixels, lane, &all);
-            pool_window(&a, p, is_gradient, image, out, lines, pixels, last, &fresh);
+    for (int64_t line = lines.begin; line < lines.end; line++) {
+        for (int64_t pixel = line * a->pool.in[1] + pixels.begin; pixel < line * a->pool.in[1] + pixels.end; pixel++) {
+            vector share = (vector)((mask)gradient & (winners == (int32_t)pixel));
+            if (overlaps && f.lanes == LANES)
+                *(vector *)(image + pixel * a->columns) += share;
+            else if (overlaps)
+                store(f, image, pixel * a->columns, share + load(f, image, pixel * a->columns));
+            else
+                store(f, image, pixel * a->columns, share);
         }
     }
 }
 
-INLINE void pool_forward(const dpt_args *a, int64_t image, float *y, float *x, int32_t *winners)
+/* Its operands are floats. */
+TARGET static void max_pool_gradient(const dpt_args *args, int64_t image)
 {
-    pool_image(a, (pooled){x, y, winners}, false, image);
-}
-
-INLINE void pool_backward(const dpt_args *a, int64_t image, float *dx, float *dy, int32_t *winners)
-{
-    size_t count = (size_t)dpt_pool_index(a, a->pool.in, 1, 0, 0);
-    memset(dx + (size_t)image * count, 0, count * sizeof *dx);
-    pool_image(a, (pooled){dx, dy, winners}, true, image);
-}
-
-TARGET static void max_pool(const dpt_args *a, int64_t image)
-{
-    pool_forward(a, image, DPT_OPERANDS_3(DPT_OPERAND));
-}
-
-TARGET static void max_pool_gradient(const dpt_args *a, int64_t image)
-{
-    pool_backward(a, image, DPT_OPERANDS_3(DPT_OPERAND));
+    const dpt_args a = *args;
+    const dpt_window *w = &a.pool.window;
+    const bool overlaps = w->kernel[0] > w->stride[0] || w->kernel[1] > w->stride[1];
+    int64_t count = dpt_pool_index(&a, a.pool.in, 1, 0, 0);
+    float *dx = (float *)a.p[POOL_RESULT] + image * count;
+    memset(dx, 0, (size_t)count * sizeof *dx);
+    for (int64_t lane = 0; lane < a.columns; lane += LANES) {
+        const form f = pool_form(&a, POOL_WINNERS, lane);
+        int64_t out = dpt_pool_index(&a, a.pool.out, image, 0, 0) + lane;
+        for (int64_t i = 0; i < a.pool.out[0]; i++) {
+            dpt_range lines = dpt_pool_inputs(&a, 0, i);
+            for (int64_t j = 0; j < a.pool.out[1]; j++, out += a.columns)
+                scatter_window(&a, f, dx + lane, lines, dpt_pool_inputs(&a, 1, j),
+                               (mask)load(f, a.p[POOL_WINNERS], out), load(f, a.p[POOL_SOURCE], out), overlaps);
+        }
+    }
 }
 
 #endif

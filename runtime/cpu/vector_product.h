@@ -122,14 +122,9 @@ INLINE void end_vector(const dpt_ending *e, bool has_pairs, char *to, const vect
         memcpy(to, &x, count * sizeof(float));
         return;
     }
-    narrow_vector narrow;
-    if (has_pairs) {
-        narrow_natively(&narrow, &x);
-    } else {
-        round_to_bf16(&x);
-        narrow = __builtin_convertvector((words)x >> 16, narrow_vector);
-    }
-    memcpy(to, &narrow, count * sizeof(uint16_t));
+    narrow_vector halves;
+    narrow(&halves, &x, has_pairs);
+    memcpy(to, &halves, count * sizeof(uint16_t));
 }
 
 /* The tile at TOP and LEFT of the product P, whose C is that of the tile. */

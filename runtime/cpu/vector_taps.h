@@ -44,7 +44,7 @@ INLINE void convolve_by(int pixels, bool broadcasts, dpt_taps t, dpt_pixels y)
             IN_REGISTERS
             for (int p = 0; p < pixels; p++)
                 if (j + p < y.columns)
-                    store((form){y.is_narrow, y.lanes}, y.data, y.at + i * y.row_step + (j + p) * y.step,
+                    store((form){y.is_narrow, y.lanes, y.has_bf16}, y.data, y.at + i * y.row_step + (j + p) * y.step,
                           t.relu ? rectified(sums[p]) : sums[p]);
         }
     }

@@ -80,4 +80,16 @@ INLINE void round_to_bf16(vector *x)
 #define narrow_two_natively(to, from) __builtin_trap()
 #endif
 
+/* HAS_BF16 says whether the CPU has AVX512-BF16. */
+INLINE void narrow(narrow_vector *to, const vector *x, bool has_bf16)
+{
+    if (HAS_PAIRS && has_bf16) {
+        narrow_natively(to, x);
+        return;
+    }
+    vector rounded = *x;
+    round_to_bf16(&rounded);
+    *to = __builtin_convertvector((words)rounded >> 16, narrow_vector);
+}
+
 #endif

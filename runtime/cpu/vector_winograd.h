@@ -143,14 +143,12 @@ INLINE int64_t element_at(const dpt_patch *p, int i, int j)
     return p->image + ((p->top + i) * p->width + p->left + j) * p->block;
 }
 
-INLINE void set_element(const dpt_patch *p, int64_t at, vector *value)
+INLINE void set_element(const dpt_patch *p, int64_t at, const vector *value)
 {
-    if (p->is_narrow) {
-        round_to_bf16(value);
-        *(narrow_vector *)((uint16_t *)p->data + at) = __builtin_convertvector((words)*value >> 16, narrow_vector);
-    } else {
+    if (p->is_narrow)
+        narrow((narrow_vector *)((uint16_t *)p->data + at), value, p->has_bf16);
+    else
         *(vector *)((float *)p->data + at) = *value;
-    }
 }
 
 /* Rows beyond the image are read from a vector of zeros, and columns beyond it are not transformed at all. */

@@ -22,7 +22,7 @@ typedef struct {
     const dpt_winograd_code *transforms;
     dpt_conv conv;
     images in, out;
-    bool scatters;
+    bool scatters, has_bf16;
     int64_t points, across, each, tiles, chunk, panels_at_once;
     /* By point: `in_points` is [chunk, in channels], and the other two are in panels of out channels, each [chunk,
      * panel] or [in channels, panel]. */
@@ -84,7 +84,8 @@ static dpt_patch patch_of(const winograd *w, const images *side, int64_t tile)
                        side->tensor->block,
                        within / w->across * TILE,
                        within % w->across * TILE,
-                       side->tensor->type == DPT_BF16};
+                       side->tensor->type == DPT_BF16,
+                       w->has_bf16};
 }
 
 /* The CPU does not foresee a walk over so many rows and planes, and would wait for memory half of the time. */
@@ -249,6 +250,7 @@ bool dpt_cpu_add_winograd(dpt_node *node, const dpt_conv *conv)
                   is_of_x ? xs : ys};
     if (!suits(&w))
         return false;
+    w.has_bf16 = cpu->bf16 == DPT_BF16_NATIVE;
     w.scatters = is_of_x && tiles_of(&ys) <= DPT_MOST_SCATTERED_TILES && 3 * tiles_of(&ys) <= 2 * tiles_of(&xs);
     images *padded = w.scatters ? &w.out : &w.in, *tiled = w.scatters ? &w.in : &w.out;
     padded->top = is_of_x && !w.scatters ? reach - pad[0] : pad[0];

@@ -67,6 +67,16 @@ static void test_conv(dpt_type type, dpt_shape image, int64_t kernel, int64_t gr
     expect_narrow(type, DPT_OP_CONV_GRADIENT, TENSORS(x, w, noise(image)), attrs, DPT_OUT("dw", "dbias", "dx"));
 }
 
+/* The windows overlap. */
+static void test_max_pool(dpt_type type, dpt_shape image)
+{
+    dpt_attrs attrs = DPT_ATTRS(INTS("kernels", 3, 3), INTS("pads", 1, 1, 1, 1));
+    tensor *x = noise(image);
+    expect_narrow(type, DPT_OP_MAX_POOL, TENSORS(x), attrs, DPT_OUT("y"));
+    tensor *y = run_op(DPT_OP_MAX_POOL, TENSORS(x), attrs, 1).items[0];
+    expect_narrow(type, DPT_OP_MAX_POOL_GRADIENT, TENSORS(x, y, noise(image)), attrs, DPT_OUT("dx"));
+}
+
 static void test_type(dpt_type type)
 {
     for (dpt_op_kind kind = 0; kind < DPT_OP_COUNT; kind++)
@@ -82,6 +92,7 @@ static void test_type(dpt_type type)
     test_conv(type, DPT_SHAPE(2, 20, 1, 1), 1, 1);
     test_conv(type, DPT_SHAPE(2, 3, 9, 7), 3, 1);
     test_conv(type, DPT_SHAPE(2, 20, 9, 7), 5, 20);
+    test_max_pool(type, DPT_SHAPE(2, 20, 7, 9));
     dpt_shape rows = DPT_SHAPE(3, 1043);
     expect_narrow(type, DPT_OP_MAP, TENSORS(noise(rows)), DPT_ATTRS(DPT_TEXT("function", "gelu")), DPT_OUT("y"));
     expect_narrow(type, DPT_OP_LAYER_NORM, TENSORS(noise(rows), NULL, NULL, noise(rows)), DPT_NO_ATTRS,
