@@ -136,7 +136,7 @@ static void add(dpt_node *node, dpt_norm (*describe)(dpt_node *, int64_t))
     if (s.n.dy) {
         s.gives_masked = dpt_has_output(node, "daddend");
         s.forward_factors = s.hard_swish ? dpt_norm_forward_factors(node, &s.n) : dpt_input_companion(node, "y");
-    } else if (s.n.args.relu && !s.n.addend) {
+    } else if (s.n.y && s.n.args.relu && !s.n.addend) {
         s.n.y->companion = s.n.factors;
     }
     dpt_add_task(node, (dpt_task){run, .state = dpt_arena_copy(node->arena, &s, sizeof s)});

@@ -25,7 +25,7 @@ TARGET static void max_pool(const dpt_args *args, int64_t image)
             dpt_range lines = dpt_pool_inputs(&a, 0, i);
             for (int64_t j = 0; j < a.pool.out[1]; j++, out += a.columns) {
                 dpt_range pixels = dpt_pool_inputs(&a, 1, j);
-                vector best = (vector){0} - 3.402823466e38F, winners = (vector)((mask){0} - 1);
+                vector best = (vector){0} + DPT_POOL_LOWEST, winners = (vector)((mask){0} - 1);
                 for (int64_t line = lines.begin; line < lines.end; line++) {
                     int64_t at = dpt_pool_index(&a, a.pool.in, image, line, pixels.begin) + lane;
                     for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel++, at += a.columns) {

@@ -16,9 +16,10 @@ enum { LONGEST_PERIOD = 16 };
 /* PERIOD is a power of two. */
 DPT_RUN_CODE const float *get_repeated(float *room, dpt_numbers x, int64_t period, int64_t at, int64_t n)
 {
+    const float *once = dpt_get(room, x, 0, period);
     float pattern[LONGEST_PERIOD];
     for (int64_t i = 0; i < LONGEST_PERIOD; i++)
-        pattern[i] = dpt_number(x, (at + i) & (period - 1));
+        pattern[i] = once[(at + i) & (period - 1)];
     for (int64_t i = 0; i < n; i += LONGEST_PERIOD)
         memcpy(room + i, pattern, sizeof pattern);
     return room;
