@@ -209,6 +209,7 @@ ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recv
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount, ncclDataType_t datatype,
                            ncclComm_t comm, cudaStream_t stream)
 {
+    TRACE("ncclAllGather\n");
     return queue(ALLGATHER, recvbuff, sendbuff, sendcount * comm->size, datatype, comm, stream);
 }
 
