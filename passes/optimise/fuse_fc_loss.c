@@ -6,6 +6,7 @@
 
 typedef struct {
     dpt_op *fc, *loss, *accuracy, *loss_gradient, *fc_gradient;
+    dpt_op *reshape, *reshape_back; /* which may lie between the FC and its loss */
 } layer;
 
 static bool is_over_last_axis(const dpt_op *op, const dpt_value *scores)
@@ -24,11 +25,15 @@ static bool counts_alike(const dpt_op *op, const dpt_op *loss)
 static layer layer_of(const dpt_graph *graph, dpt_op *loss)
 {
     const dpt_value *scores = DPT_INPUT(loss, "x"), *p = DPT_OUTPUT(loss, "p");
-    layer l = {scores->producer, loss};
-    if (!dpt_op_is(l.fc, DPT_OP_FC) || dpt_op_int(l.fc, "relu") || !is_over_last_axis(loss, scores) ||
-        scores->placement != DPT_SPLIT || DPT_INPUT(loss, "weights") || dpt_op_int(loss, "label_prob"))
+    layer l = {scores->producer, loss,
+               .reshape = dpt_op_is(scores->producer, DPT_OP_RESHAPE) ? scores->producer : NULL};
+    const dpt_value *y = l.reshape ? DPT_INPUT(l.reshape, "x") : scores;
+    l.fc = y->producer;
+    if (!dpt_op_is(l.fc, DPT_OP_FC) || y->shape.dims[y->shape.rank - 1] != scores->shape.dims[scores->shape.rank - 1] ||
+        dpt_op_int(l.fc, "relu") || !is_over_last_axis(loss, scores) || scores->placement != DPT_SPLIT ||
+        DPT_INPUT(loss, "weights") || dpt_op_int(loss, "label_prob"))
         return (layer){0};
-    int uses = scores->uses + p->uses - 1;
+    int uses = scores->uses + p->uses - 1 + (l.reshape ? y->uses - 1 : 0);
     DPT_FOR (op, graph->ops) {
         if (dpt_op_is(op, DPT_OP_ACCURACY) && !l.accuracy && DPT_INPUT(op, "x") == scores && counts_alike(op, loss) &&
             is_over_last_axis(op, scores) && dpt_op_int(op, "top_k") == 1 && !dpt_op_int(op, "ties_high")) {
@@ -37,6 +42,11 @@ static layer layer_of(const dpt_graph *graph, dpt_op *loss)
         } else if (dpt_op_is(op, DPT_OP_SOFTMAX_WITH_LOSS_GRADIENT) && !l.loss_gradient && DPT_INPUT(op, "p") == p) {
             const dpt_value *dy = DPT_OUTPUT(op, "dx");
             l.loss_gradient = op;
+            if (l.reshape && dy->uses == 1 && dpt_op_is(dy->last_reader, DPT_OP_RESIZE_LIKE)) {
+                l.reshape_back = dy->last_reader;
+                dy = DPT_OUTPUT(l.reshape_back, "y");
+                uses -= DPT_INPUT(l.reshape_back, "like") == y;
+            }
             l.fc_gradient = dy->last_reader;
             uses -= 1 + (DPT_INPUT(op, "x") == scores);
             if (dy->uses != 1 || !dpt_op_is(l.fc_gradient, DPT_OP_FC_GRADIENT) ||
@@ -78,7 +88,8 @@ static void add_fused(dpt_graph *graph, const layer *l)
 
 static bool is_part(const layer *l, const dpt_op *op)
 {
-    return op == l->fc || op == l->loss || op == l->accuracy || op == l->loss_gradient || op == l->fc_gradient;
+    return op == l->fc || op == l->loss || op == l->accuracy || op == l->loss_gradient || op == l->fc_gradient ||
+           op == l->reshape || op == l->reshape_back;
 }
 
 /* Gives the place of the layer's last op, or 0 if it cannot be fused. OUT_IS_LATE marks, by value id, what comes of it.

@@ -76,9 +76,8 @@ def test_distilgpt2():
 def test_vit():
     counted = transformer_step("vit", "256x3x224x224", "cross-entropy")
     is_within(counted, 670, 57)
-    # Its few logits have one kernel for the softmax with its loss, and one for their gradient.
-    softmax = {name: count for name, count in counted.calls.items() if "softmax" in name}
-    assert softmax == {"row_kernel<runs_softmax>": 1, "wide_kernel<runs_softmax_loss_gradient>": 1}
+    softmax = {name: count for name, count in counted.calls.items() if "softmax" in name or "hits" in name}
+    assert softmax == {"row_kernel<runs_softmax>": 1}
 
 
 run_cases(globals())

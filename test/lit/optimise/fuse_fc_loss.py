@@ -26,6 +26,11 @@ def test_fused():
             np.testing.assert_allclose(fused[name], plain[name], atol=2e-6, err_msg=f"{name} {flags}")
 
 
+def test_through_a_reshape():
+    n, scores, labels = tagger(5)
+    n.expect(n.Reshape(scores, [-1, 3, 1, 5]), labels.reshape(-1, 3, 1), FUSED | {"Reshape": 0})
+
+
 def test_many_classes_go_in_parts():
     n, scores, labels = tagger(1 << 19)
     assert " rows=8 " in n.expect(scores, labels, FUSED)
