@@ -51,13 +51,19 @@ static dpt_status repeat_enough(search *s, dpt_options *options, double *out_byt
 /* Leaves OPTIONS as they are if nothing fits. */
 static dpt_status search_means(search *s, dpt_options *options, bool *out_fits)
 {
-    bool has_slices = (s->by_device ? options->devices : 1) * options->shards > 1 && !options->forward_only;
+    bool has_slices = options->devices * options->shards > 1 && !options->forward_only;
     double bytes = 0;
     dpt_options tried = *options;
     DPT_TRY(estimate(s, &tried, &bytes));
+    const double plain_bytes = bytes;
     for (int means = 0; bytes > s->limit_bytes && means < 1 + has_slices; means++) {
         tried = *options;
         tried.shard_optimizer |= has_slices;
+        tried.shard_weights |= means > 0;
+        if (has_slices && !means) { /* the CPU devices of one shard share their state, and gain little or nothing */
+            DPT_TRY(estimate(s, &tried, &bytes));
+            tried.shard_optimizer = bytes < plain_bytes || options->shard_optimizer;
+        }
         DPT_TRY(repeat_enough(s, &tried, &bytes));
     }
     *out_fits = bytes <= s->limit_bytes;
@@ -81,12 +87,11 @@ dpt_status dpt_fit_memory(dpt_arena *arena, dpt_options *options, const char **o
                                 options->memory_limit_gb, least_gb, hint),
                       "%s", options->net);
     }
-    bool slices = options->shard_optimizer > given.shard_optimizer, repeats = options->bytes_to_save > 0;
+    const char *slices = options->shard_weights > given.shard_weights       ? "takes --shard-weights"
+                         : options->shard_optimizer > given.shard_optimizer ? "takes --shard-optimizer"
+                                                                            : "";
+    const char *repeats = options->bytes_to_save > 0 ? "recomputes activations" : *slices ? "" : "needs no change";
     *out_note = dpt_arena_format(arena, "to fit a %s in %g GB, it %s%s%s", s.by_device ? "device" : "shard",
-                                 options->memory_limit_gb, slices ? "takes --shard-optimizer" : "",
-                                 slices && repeats ? " and " : "",
-                                 repeats  ? "recomputes activations"
-                                 : slices ? ""
-                                          : "needs no change");
+                                 options->memory_limit_gb, slices, *slices && *repeats ? " and " : "", repeats);
     return DPT_OK;
 }

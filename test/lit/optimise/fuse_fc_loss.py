@@ -27,8 +27,9 @@ def test_fused():
 
 
 def test_through_a_reshape():
-    n, scores, labels = tagger(5)
-    n.expect(n.Reshape(scores, [-1, 3, 1, 5]), labels.reshape(-1, 3, 1), FUSED | {"Reshape": 0})
+    n = Net(1, 6)
+    scores = n.Reshape(n.linear(n.Tanh(n.linear(n.x, 6, 4)), 4, 5), [-1, 5])
+    n.expect(scores, n.random.integers(5, size=BATCH), FUSED)
 
 
 def test_many_classes_go_in_parts():

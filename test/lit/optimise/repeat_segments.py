@@ -65,4 +65,20 @@ def test_memory_limit():
     assert "above 0" in compile_within(0, 2)
 
 
+def test_memory_limit_slices_before_it_repeats():
+    n = Net(512)
+    for _ in range(8):
+        n.x = n.Tanh(n.linear(n.x, 512, 512))
+    n.save(n.x, np.ones((4, 512), "f"))
+
+    def summary(*flags, status=0):
+        return run("dpt-compile", *n.flags("-o", "plan", "--shards", 4, "--optimizer", "adamw", *flags), status=status)
+
+    summary()
+    plain_gb = json.loads(run("dpt-inspect", "plan", "--json"))["cpu_shard_bytes"] / 1e9
+    assert "it takes --shard-optimizer\n" in summary("--memory-limit", plain_gb + 0.04)
+    least = re.search(r"--memory-limit ([\d.]+\d)\. Use", summary("--memory-limit", 0.001, status=1))[1]
+    assert "it takes --shard-weights" in summary("--memory-limit", least)
+
+
 run_cases(globals())

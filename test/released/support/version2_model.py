@@ -1,4 +1,4 @@
-"""Writes m.onnx, which Inputs/version2.plan was compiled from. Its step holds every primitive."""
+"""Writes m.onnx, which Inputs/version2.plan was compiled from. Its step holds every primitive and fused op."""
 
 import numpy as np
 from onnx_models import graph, node, save
@@ -15,11 +15,14 @@ nodes = [
     node("Transpose", "keys", "turned", perm=[0, 2, 1]),
     node("MatMul", "normal turned", "scores"),
     node("Softmax", "scores", "shares"),
-    node("MatMul", "shares words", "mixed"),
+    node("MatMul", "shares words", "heard"),
+    node("MatMul", "turned heard", "pairs"),
+    node("MatMul", "normal pairs", "mixed"),
     node("Gelu", "mixed", "bent"),
     node("CumSum", "bent one", "sums"),
-    node("TopK", "sums two", "best places", axis=1),
-    node("ReduceMax", "best ones", "most", keepdims=0),
+    node("Transpose", "sums", "across", perm=[0, 2, 1]),
+    node("TopK", "across two", "best places", axis=2),
+    node("ReduceMax", "best two", "most", keepdims=0),
     node("ReduceSum", "bent ones", "total", keepdims=0),
     node("Add", "most total", "both"),
     node("Slice", "both ones ends ones", "features"),
