@@ -37,6 +37,7 @@ enum {
     DPT_LASTS = 1 << 13,       /* an output that keeps its memory from one run to the next */
     DPT_STAYS_FLOAT = 1 << 14, /* --dtype leaves it as it is */
     DPT_UNTRAINED = 1 << 15,   /* it gets no gradient, so nothing that trains may lie behind it */
+    DPT_COMES_LATE = 1 << 16,  /* only a pass that follows gradients and placement gives it, so no rule covers it */
 };
 
 enum { DPT_MAX_OVERWRITES = 2 };

@@ -81,7 +81,7 @@ static bool look_through(view *v, bool may_scale)
     if (!slices && !dpt_op_is(op, DPT_OP_TRANSPOSE))
         return false;
     x = DPT_INPUT(op, "x");
-    int64_t strides[DPT_MAX_RANK];
+    int64_t strides[DPT_MAX_RANK] = {0};
     for (int axis = 0; axis < x->shape.rank; axis++)
         strides[axis] = dpt_shape_stride(&x->shape, slices ? axis : (int)dpt_op_attr(op, "perm")->ints[axis]);
     return look_through_move(v, x, slices ? dpt_op_int(op, "start") * strides[dpt_op_int(op, "axis")] : 0, strides);

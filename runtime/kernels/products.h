@@ -51,6 +51,6 @@ typedef struct dpt_attention {
 
 dpt_attention dpt_attention_of(dpt_node *node);
 /* The shared way: products, with a part of the scores at a time. */
-void dpt_add_attention(dpt_node *node, const dpt_attention *attention);
+void dpt_add_attention(dpt_node *node, const dpt_attention *t);
 
 #endif

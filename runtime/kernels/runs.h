@@ -44,8 +44,10 @@ DPT_PORTABLE dpt_numbers dpt_from(dpt_numbers x, int64_t first, int64_t step)
 
 DPT_PORTABLE float dpt_number(dpt_numbers x, int64_t i)
 {
+    /* NOLINTBEGIN(clang-analyzer-core.NullDereference): only an optional operand is absent, and its reader asks */
     return x.type == DPT_FLOAT ? ((const float *)x.data)[i * x.step]
                                : dpt_widen((dpt_type)x.type, ((const uint16_t *)x.data)[i * x.step]);
+    /* NOLINTEND(clang-analyzer-core.NullDereference) */
 }
 
 /* A back end gives DPT_RUN, the most elements in a run; DPT_LANES, a loop over N of them; and these, in which ROOM is

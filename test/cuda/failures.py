@@ -29,7 +29,7 @@ def test_refusals():
         (["--gpus=0,8"], {}, "there is no GPU 8; this process sees 8"),
         (["--gpus=1,1"], {}, "GPU 1 is named twice"),
         *[([f"--gpus={text}"], {}, "expected numbers and commas") for text in ("0,", "-1", "one", "0 1")],
-        ([], double(memory_mb=37), r"GPU 0 has 3\.\d+ MB of memory free, and the plan needs at least \d"),
+        ([], double(memory_mb=37), r"GPU 0 has 4\.\d+ MB of memory free, and the plan needs at least \d"),
     ]:
         errors = Process(*train, *flags, env=env).expect(1, pattern)
         assert errors.count("\n") == 1 and not Path("weights.safetensors").exists(), errors

@@ -89,6 +89,10 @@ static void test_index(tensor *table, dpt_shape index_shape)
     }
     expect_op(DPT_OP_GATHER, TENSORS(table, index), DPT_NO_ATTRS, TENSORS(y));
     expect_op(DPT_OP_SCATTER_ADD, TENSORS(terms, index, table), DPT_NO_ATTRS, TENSORS(sums));
+    tensor *addend = noise(sums->shape);
+    EACH (i, sums)
+        sums->at[i] += addend->at[i];
+    expect_op(DPT_OP_SCATTER_ADD, TENSORS(terms, index, table, addend), DPT_NO_ATTRS, TENSORS(sums));
 }
 
 static void test_bad_index(dpt_op_kind kind, double bad, const char *words)

@@ -30,6 +30,7 @@ static void test_drawn(dpt_op_kind kind, dpt_type type)
     dpt_arena arena = {0};
     for (int done = 0; done < DRAWN_CASES;) {
         op_case c = dpt_signatures[kind].forward ? gradient_case(&arena, &dpt_signatures[kind]) : draw_case(kind, NULL);
+        CHECK(c.inputs.items[0]);
         if (c.inputs.items[0]->type == DPT_FLOAT) {
             expect_narrow(type, kind, c.inputs, c.attrs, c.outputs);
             done++;

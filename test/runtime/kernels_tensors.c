@@ -72,6 +72,25 @@ static void test_take_rows(void)
     rig_close(&r);
 }
 
+/* Three devices cannot share these evenly, so the last slices end in zeros, or hold nothing else. */
+static void test_take_slice(int64_t count)
+{
+    tensor *x = noise(DPT_SHAPE(count)), *padded = zeros(DPT_SHAPE((count + 2) / 3 * 3));
+    EACH (i, x)
+        padded->at[i] = x->at[i];
+    rig r;
+    rig_open(&r);
+    r.model->options.devices = 3;
+    dpt_value *slice =
+        dpt_op_result(rig_op(&r, DPT_OP_TAKE_SLICE, DPT_IN(rig_state(&r, x)), DPT_OUT("y"), DPT_NO_ATTRS));
+    slice->placement = DPT_SPLIT; /* so that the devices' parts are fetched end to end */
+    slice->shape = DPT_SHAPE(padded->shape.dims[0] / 3);
+    rig_output(&r, slice);
+    rig_run(&r, false);
+    rig_compare("TakeSlice on three devices", rig_fetch(&r, 0), padded);
+    rig_close(&r);
+}
+
 /* The batch of three lies inside the second axis, in two runs. */
 static void test_pad_rows(dpt_type type)
 {
@@ -161,6 +180,8 @@ int main(int argc, char **argv)
     test_views();
     test_casts();
     test_take_rows();
+    test_take_slice(100);
+    test_take_slice(4);
     for (dpt_type type = DPT_FLOAT; type < DPT_STORED_TYPES; type++)
         test_pad_rows(type);
     test_constants();

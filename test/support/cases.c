@@ -112,7 +112,7 @@ static size_t draw_count(dpt_slots slots)
 
 static dpt_value *draw_value(dpt_arena *arena, const dpt_slot *slot, bool is_first)
 {
-    if (slot->flags & DPT_IS_HANDLE || (slot->flags & DPT_OPTIONAL && !is_first && below(2)))
+    if (slot->flags & (DPT_IS_HANDLE | DPT_COMES_LATE) || (slot->flags & DPT_OPTIONAL && !is_first && below(2)))
         return NULL;
     dpt_value *value = DPT_NEW(arena, dpt_value, 1);
     bool of_integers = slot->flags & DPT_ANY_TYPE && below(3) == 0;

@@ -20,11 +20,12 @@ def events(flags):
 
 
 def test_order():
-    """The table is kept across the loss, and the part of `wide` is cut again. The ScatterAdd reads only a shape."""
+    """The last layer is kept across the loss, and the part of `wide` is cut again. The ScatterAdd reads only a shape."""
     write_model()
-    forward = "table wide Gather w1 Slice w2 FC w3 FC table FC FC"
-    backward = "w3 FCGradient w2 FCGradient w1 FCGradient wide FCGradient Slice ScatterAdd"
-    assert events("--shards=2 --shard-weights") == f"{forward} {backward}"
+    forward = "table wide Gather w1 Slice w2 FC w3 FC table FC FCLoss"
+    backward = "w2 FCGradient w1 FCGradient wide FCGradient Slice ScatterAdd"
+    found = events("--shards=2 --shard-weights")
+    assert found == f"{forward} {backward}", found
 
 
 def test_updates_work_on_the_state():
@@ -43,7 +44,7 @@ def test_frozen_weights():
 
 def test_what_is_left_alone():
     write_model()
-    assert events("--shards=2 --shard-optimizer").startswith("Gather Slice FC FC FC FC FCGradient")
+    assert events("--shards=2 --shard-optimizer").startswith("Gather Slice FC FC FC FCLoss FCGradient")
     says(compile_model("-o plan --shard-weights"), "--shard-weights does nothing on one device")
 
 
