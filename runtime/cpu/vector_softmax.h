@@ -16,7 +16,7 @@ INLINE void keep_greater(vector *x, const vector *y)
 #define OTHER_LANE(bit, i) ((i) ^ (bit))
 #define FOLD(x, bit, takes_greater)                                                                                    \
     do {                                                                                                               \
-        vector other = SHUFFLE(x, x, EACH_LANE (OTHER_LANE, bit));                                                     \
+        vector other = SHUFFLE(x, x, EACH_LANE(OTHER_LANE, bit));                                                      \
         if (takes_greater)                                                                                             \
             keep_greater(&(x), &other);                                                                                \
         else                                                                                                           \
@@ -103,7 +103,7 @@ TARGET static void softmax(dpt_region x, const dpt_scoring *s)
 
 TARGET static void softmax_gradient(dpt_region dp, const float *p, float scale)
 {
-    const mask lanes = {EACH_LANE (OWN_LANE, 0)};
+    const mask lanes = {EACH_LANE(OWN_LANE, 0)};
     for (int64_t top = 0; top < dp.rows; top += ROWS_AT_ONCE) {
         const int64_t rows = dpt_least(ROWS_AT_ONCE, dp.rows - top);
         float expected[ROWS_AT_ONCE], sizes[ROWS_AT_ONCE], *slopes = dp.first;

@@ -1,16 +1,17 @@
 /* LayerNorm. A row of the grid is a line, and `stats` holds its mean and the inverse of its deviation. */
 #include "runtime/kernels/runs.h"
 
-/* The mean of x - CENTRE, or of its square. */
+/* The mean of x, or of the square of x - CENTRE. A run of x is summed about its first element, since a float sum of
+ * numbers that are far from 0 would lose their spread. */
 DPT_RUN_CODE float line_mean(dpt_numbers x, float centre, bool squares, int64_t begin, int64_t end, int64_t stride)
 {
     double total = 0;
     DPT_RUNS (at, n) {
         DPT_GET(xs, x, at, n);
-        float sum = 0;
+        float sum = 0, base = squares ? 0 : xs[0];
         DPT_LANES (i, n, reduction(+ : sum))
-            sum += squares ? (xs[i] - centre) * (xs[i] - centre) : xs[i] - centre;
-        total += sum;
+            sum += squares ? (xs[i] - centre) * (xs[i] - centre) : xs[i] - base;
+        total += sum + (double)base * (double)n;
     }
     return dpt_row_sum((float)total) / (float)end;
 }
